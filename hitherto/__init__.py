@@ -1,0 +1,1 @@
+"""A streaming fraud scorer whose live features equal its training features."""

@@ -1,0 +1,35 @@
+"""The `hitherto` command."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from stream_app.errors import HithertoError
+
+PANELS = {
+    "Try it": ["demo", "simulate"],
+    "Files": ["init", "replay", "train", "audit", "score"],
+    "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "monitor"],
+}
+
+app = typer.Typer(
+    help="Score transactions on what was known up to them, and on nothing else.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.callback()(lambda: None)
+for panel, names in PANELS.items():
+    for name in names:
+        if find_spec(f"hitherto.commands.{name}"):
+            app.command(rich_help_panel=panel)(getattr(import_module(f"hitherto.commands.{name}"), name))
+
+
+def main() -> None:
+    try:
+        app(prog_name="hitherto")
+    except HithertoError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""The spec, the engine and the model, and around them the Faust worker."""

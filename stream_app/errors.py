@@ -1,0 +1,30 @@
+"""Errors meant for users. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HithertoError(Exception):
+    exit_code = 1
+
+
+class CheckFailed(HithertoError):
+    """A check ran and did not pass."""
+
+
+class InputError(HithertoError):
+    """Bad usage or bad input."""
+
+    exit_code = 2
+
+
+class SpecError(InputError):
+    """A mistake in a spec."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Advice for a name that is not valid: the closest choice, or else all of them."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), by_lowercase, n=1):
+        return f"did you mean {by_lowercase[close[0]]!r}?"
+    return "choose from " + ", ".join(by_lowercase.values()) if by_lowercase else "none is declared"

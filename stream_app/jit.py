@@ -1,0 +1,44 @@
+"""How inner loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without Numba's runtime a kernel cannot allocate, and passing an array costs no atomic reference count.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: F) -> F:
+    """Compile a loop that Python calls, and cache it on disk. The caller allocates every array."""
+    return cast(F, njit(cache=True, **_OPTIONS)(function))
+
+
+def subroutine(function: F) -> F:
+    """Compile a function that only kernels call.
+
+    Numba's cache watches the kernel's file alone: after editing a subroutine in another file, delete
+    the `__pycache__` folder.
+    """
+    return cast(F, njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+
+
+@intrinsic
+def _prefetch(_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        int32 = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], shape)
+        builder.call(hint, [address, int32(0), int32(3), int32(1)])
+
+    return types.void(array, types.intp), generate
+
+
+prefetch = cast(Callable[[Any, int], None], _prefetch)
+"""Inside a kernel: start fetching the element at a flat index of an array into the processor's cache."""

@@ -1,0 +1,1 @@
+"""Files in, replay, fitting, evaluation and the leak audit."""
