@@ -1,0 +1,1 @@
+"""Talking to Kafka: connection settings, topics, publishing, and a broker for local use."""
