@@ -1,0 +1,5 @@
+"""Row-wise SQL. Only what is listed in these modules exists, so nothing can read outside its row."""
+
+from stream_app.expressions.expression import Expression
+
+__all__ = ["Expression"]

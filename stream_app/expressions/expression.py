@@ -1,0 +1,64 @@
+"""An expression checked against the kinds of its columns, ready to run on batches."""
+
+from collections.abc import Mapping
+from inspect import signature
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from stream_app.columns import Columns, length
+from stream_app.errors import SpecError, nearest
+from stream_app.expressions import arithmetic, calendar, logic, syntax, text  # noqa: F401 (fill FUNCTIONS)
+from stream_app.expressions.terms import FUNCTIONS, Term, literal, stretch
+
+_LITERAL_KINDS = {float: "number", str: "text", bool: "bool", type(None): "null"}
+
+
+class Expression:
+    """
+    >>> ratio = Expression("amount / mean", {"amount": "number", "mean": "number"})
+    >>> ratio.evaluate({"amount": np.array([6.0, 6.0]), "mean": np.array([3.0, 0.0])})
+    array([ 2., nan])
+    """
+
+    def __init__(self, sql: str, kinds: Mapping[str, str], zone: str = "UTC") -> None:
+        tree = syntax.parse(sql)
+        term = _build(tree, kinds, zone)
+        self.names = syntax.names(tree)
+        self.kind = {"text": "category", "null": "number"}.get(term.kind, term.kind)
+        if isinstance(tree, syntax.Name):
+            self.kind = kinds[tree.name]
+        zoned = zone != "UTC" and any(kinds[name] == "time" for name in self.names)
+        self.canonical = syntax.spell(tree) + (f"@{zone}" if zoned else "")
+        self._run = term.run
+
+    @staticmethod
+    def names_in(sql: str) -> list[str]:
+        return syntax.names(syntax.parse(sql))
+
+    @np.errstate(all="ignore")
+    def evaluate(self, batch: Columns) -> Any:
+        column = self._run(batch)
+        return column if self.names else stretch(column, length(batch))
+
+
+def _build(node: syntax.Node, kinds: Mapping[str, str], zone: str) -> Term:
+    if isinstance(node, syntax.Constant):
+        if node.value in (np.inf, -np.inf):
+            raise SpecError("a number is too large")
+        return literal(node.value, _LITERAL_KINDS[type(node.value)])
+    if isinstance(node, syntax.Name):
+        if node.name not in kinds:
+            raise SpecError(f"{node.name!r} is not declared; {nearest(node.name, kinds)}")
+        kind = "text" if kinds[node.name] in ("id", "category") else kinds[node.name]
+        return Term(kind, itemgetter(node.name), zone=zone)
+    name = node.function
+    if name not in FUNCTIONS:
+        raise SpecError(f"{name}() is not a function; {nearest(name, filter(str.isidentifier, FUNCTIONS))}")
+    arguments = [_build(argument, kinds, zone) for argument in node.arguments]
+    try:
+        signature(FUNCTIONS[name]).bind(*arguments)
+        return FUNCTIONS[name](*arguments)
+    except (TypeError, SpecError) as error:
+        raise SpecError(f"{name!r}: {error}") from None

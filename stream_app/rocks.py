@@ -1,0 +1,70 @@
+"""The engine's store on RocksDB."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+MEGABYTE = 1 << 20
+
+
+class RocksStore:
+    """Opened on first use, so a replay that fits in memory never pays for it."""
+
+    def __init__(self, path: str | Path, durable: bool = True) -> None:
+        self.path = Path(path)
+        self._durable = durable
+
+    @classmethod
+    @contextmanager
+    def temporary(cls) -> Iterator[Self]:
+        with TemporaryDirectory(prefix="hitherto-") as folder:
+            with closing(cls(Path(folder, "state"), durable=False)) as store:
+                yield store
+
+    @cached_property
+    def db(self) -> Any:
+        import rocksdict
+
+        table = rocksdict.BlockBasedOptions()
+        table.set_bloom_filter(10, False)  # most lookups are for keys that are not there
+        table.set_block_cache(rocksdict.Cache(32 * MEGABYTE))
+        options = rocksdict.Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_block_based_table_factory(table)
+        options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_write_buffer_size(32 * MEGABYTE)
+        options.set_memtable_prefix_bloom_ratio(0.05)
+        options.set_memtable_whole_key_filtering(True)
+        options.set_keep_log_file_num(2)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        return rocksdict.Rdict(str(self.path), options)
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        return self.db.get(keys)
+
+    def scan(self, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        if not self.path.exists():
+            return []
+        return list(islice(self.db.items(from_key=start), limit))
+
+    def write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+        """Apply all of the changes or none. A value of None deletes its key."""
+        import rocksdict
+
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in changes:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        options = rocksdict.WriteOptions()
+        options.disable_wal = not self._durable
+        self.db.write(batch, options)
+
+    def close(self) -> None:
+        if "db" in self.__dict__:
+            self.__dict__.pop("db").close()
