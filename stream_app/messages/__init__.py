@@ -1,0 +1,20 @@
+"""The JSON messages on Kafka: input events in, scores and rejects out."""
+
+from stream_app.messages.decoder import Decoded, Decoder
+from stream_app.messages.encoder import encode_events, encode_reject, encode_scores, original_payload
+from stream_app.messages.records import CAUSES, MAX_DEPTH, MAX_RECORD_BYTES, Reject
+from stream_app.messages.values import MAX_KEY_BYTES
+
+__all__ = [
+    "CAUSES",
+    "MAX_DEPTH",
+    "MAX_KEY_BYTES",
+    "MAX_RECORD_BYTES",
+    "Decoded",
+    "Decoder",
+    "Reject",
+    "encode_events",
+    "encode_reject",
+    "encode_scores",
+    "original_payload",
+]

@@ -1,0 +1,120 @@
+"""The messages that Hitherto writes: scores, rejects, and input events for `send`."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stream_app.columns import AT, LATE, TIME, Column, Columns, Text
+from stream_app.messages.layout import Layout, struct_type
+from stream_app.messages.times import format_times
+from stream_app.spec import FRAUDS, REPORTED_AT, Spec
+
+MAX_REJECT_BYTES = 900_000
+
+_encode = msgspec.json.Encoder().encode
+_BOOLS = np.array([False, True, None])
+_COUNTS = ("count", "distinct", "seen")
+_ADDED = ("decision", "reasons", "shadow_score", "shadow_decision")
+
+
+def encode_scores(
+    spec: Spec,
+    model_id: str,
+    scored: Columns,
+    partitions: Sequence[int] | np.ndarray | None = None,
+    offsets: Sequence[int] | np.ndarray | None = None,
+) -> list[bytes]:
+    """One score message for each row that the scorer returned. Floats read back to the same bits."""
+    kinds = _feature_kinds(spec)
+    sources: Iterable[Any] = repeat(None)
+    if partitions is not None and offsets is not None:
+        positions = [np.asarray(column, np.int64).tolist() for column in (partitions, offsets)]
+        sources = map(_struct(("partition", "offset")), *positions)
+    message = {
+        "id": scored[spec.events.id].to_list() if spec.events.id else repeat(None),
+        "score": scored["score"].tolist(),
+        **{name: _plain(scored[name], "") for name in _ADDED if name in scored},
+        "model": repeat(model_id),
+        "source": sources,
+        LATE: _plain(scored[LATE], "bool"),
+        "features": _objects({name: _plain(scored[name], kind) for name, kind in kinds.items()}),
+    }
+    if "reasons" in message:
+        message["reasons"] = [text and msgspec.Raw(text) for text in message["reasons"]]
+    return list(map(_encode, _objects(message)))
+
+
+def encode_events(spec: Spec, stream: str, batch: Columns) -> list[bytes]:
+    """Input messages that decode to the same bits as these events. They never hold the label."""
+    key_for = Layout(spec).key_for
+    schema, time = spec.schema(stream), spec.time_of(stream)
+    message = {key_for([name]): _plain(batch[name], field.kind) for name, field in schema.items()}
+    if len(time.fields) > 1 or time.fields[0] not in schema:
+        message[key_for(time.fields)] = format_times(batch[TIME])
+    if stream == FRAUDS:
+        message[key_for([REPORTED_AT])] = format_times(batch[AT])
+    return list(map(_encode, _objects(message)))
+
+
+def encode_reject(
+    reason: str,
+    payload: bytes | None,
+    partition: int | None,
+    offset: int | None,
+    topic: str | None = None,
+    cause: str | None = None,
+) -> bytes:
+    """A reject with the original payload: as text, or in Base64 where text cannot hold it."""
+    source = {"partition": partition, "offset": offset} | ({"topic": topic} if topic else {})
+    message: dict[str, Any] = {"reason": reason[:2000], "cause": cause, "source": source, "payload": None}
+    if payload is None:
+        return _encode(message)
+    text = payload.decode(errors="replace")
+    if text.encode() == payload and len(encoded := _encode(message | {"payload": text})) <= MAX_REJECT_BYTES:
+        return encoded
+    room = (MAX_REJECT_BYTES - len(_encode(message)) - 100) // 4 * 3
+    message["payload_base64"] = b64encode(payload[:room]).decode()
+    return _encode(message | ({"truncated": True} if len(payload) > room else {}))
+
+
+def original_payload(reject: bytes) -> bytes | None:
+    """The record that a reject was written for."""
+    message = msgspec.json.decode(reject)
+    if "payload_base64" in message:
+        return b64decode(message["payload_base64"])
+    return None if message["payload"] is None else message["payload"].encode()
+
+
+@lru_cache(maxsize=16)
+def _feature_kinds(spec: Spec) -> dict[str, str]:
+    """What a score's `features` holds: the fields that the model reads, and every feature."""
+    names = [*(name for name in spec.model.inputs if name in spec.fields), *spec.features]
+    counts = {name: "count" for name, f in spec.history.items() if f.agg in _COUNTS and f.default is None}
+    return {name: spec.kinds[name] for name in names} | counts
+
+
+@lru_cache(maxsize=64)
+def _struct(keys: tuple[str, ...]) -> type:
+    return struct_type([f"f{number}" for number in range(len(keys))], keys)
+
+
+def _objects(columns: Mapping[str, Iterable[Any]]) -> Iterable[Any]:
+    return map(_struct(tuple(columns)), *columns.values()) if columns else repeat({})
+
+
+def _plain(column: Column, kind: str) -> list[Any]:
+    """Python values for a column. msgspec writes NaN as null."""
+    if isinstance(column, Text):
+        return column.to_list()
+    if kind == "time":
+        return format_times(column)
+    if kind == "bool":
+        return _BOOLS[np.fmin(column, 2).astype(np.intp)].tolist()
+    if kind == "count" and not np.isnan(column).any():
+        return column.astype(np.int64).tolist()
+    return column.tolist()
