@@ -1,0 +1,1 @@
+"""From a score to approve, review or decline, and why."""

@@ -1,0 +1,143 @@
+"""The model folder: a manifest, and files that are trusted only if they match it."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from hashlib import sha256
+from importlib.metadata import version
+from io import BytesIO
+from pathlib import Path
+from platform import python_version
+from secrets import token_hex
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from stream_app.errors import InputError
+
+FORMAT = 1
+MANIFEST = "model.json"
+PIPELINE, SPEC, PROGRAM, PROFILE = CHECKED = "pipeline.joblib", "spec.toml", "program.bin", "profile.json"
+LIBRARIES = "hitherto", "scikit-learn", "numpy", "scipy", "joblib"
+
+T = TypeVar("T")
+
+
+class Format(msgspec.Struct):
+    format: int
+
+
+class Manifest(Format):
+    checksum: str
+    libraries: dict[str, str]
+    thresholds: dict[str, float | None]
+    metrics: dict[str, Any]
+    files: dict[str, str]
+
+
+def check_destination(path: str | Path) -> None:
+    """Refuse a path at which a model cannot be written, or where it would replace something else."""
+    path = Path(path).resolve()
+    if path.exists() and not (path.is_dir() and (_is_model(path) or not any(path.iterdir()))):
+        raise InputError(f"{path} exists and is not a model folder; choose another path")
+    parent = next(folder for folder in path.parents if folder.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise InputError(f"cannot write a model under {parent}")
+
+
+def write_folder(
+    path: Path, files: Mapping[str, bytes], thresholds: dict[str, float | None], metrics: Mapping[str, Any]
+) -> None:
+    """Write beside `path` and rename, so that a reader never sees part of a model."""
+    check_destination(path)
+    path = path.resolve()
+    digests = {name: sha256(files[name]).hexdigest() for name in CHECKED}
+    libraries = {"python": python_version()} | {name: version(name) for name in LIBRARIES}
+    manifest = Manifest(FORMAT, _checksum(digests, thresholds), libraries, thresholds, dict(metrics), digests)
+    text = msgspec.json.format(msgspec.json.encode(manifest, enc_hook=lambda value: value.tolist())) + b"\n"
+    new, old = (path.with_name(f".{path.name}.{token_hex(4)}") for _ in range(2))
+    try:
+        new.mkdir(parents=True)
+        for name, content in {**files, MANIFEST: text}.items():
+            with (new / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        if path.exists():
+            path.rename(old)
+        new.rename(path)
+    except OSError as error:
+        raise InputError(f"cannot write the model to {path}: {error.strerror}") from None
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for leftover in new, old:
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def read_manifest(path: Path) -> Manifest:
+    if not (path / MANIFEST).is_file():
+        raise InputError(f"{path} is not a model folder: it has no {MANIFEST}; `hitherto train` writes one")
+    text = _read(path, MANIFEST)
+    try:
+        if (found := msgspec.json.decode(text, type=Format).format) != FORMAT:
+            raise InputError(
+                f"the model {path} has format {found}, and this version reads {FORMAT}; train it again"
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise _damaged(path, f"{MANIFEST} cannot be read ({error})") from None
+    trained, installed = manifest.libraries.get("scikit-learn"), version("scikit-learn")
+    if trained != installed:
+        raise InputError(
+            f"the model {path} was written by scikit-learn {trained}, and {installed} is installed; "
+            f"train it again, or install scikit-learn=={trained}"
+        )
+    if _checksum(manifest.files, manifest.thresholds) != manifest.checksum:
+        raise _damaged(path, f"{MANIFEST} fails its checksum")
+    return manifest
+
+
+def read_folder(path: Path) -> tuple[Manifest, dict[str, bytes]]:
+    """The manifest and the files that it vouches for. Nothing is unpickled here."""
+    manifest = read_manifest(path)
+    files = {name: _read(path, name) for name in CHECKED}
+    for name, content in files.items():
+        if sha256(content).hexdigest() != manifest.files.get(name):
+            raise _damaged(path, f"{name} fails its checksum, so it was truncated or edited")
+    return manifest, files
+
+
+def pack(value: msgspec.Struct) -> bytes:
+    """MessagePack, with arrays in NumPy's own format."""
+
+    def save(array: np.ndarray) -> bytes:
+        buffer = BytesIO()
+        np.save(buffer, array, allow_pickle=False)
+        return buffer.getvalue()
+
+    return msgspec.msgpack.encode(value, enc_hook=save)
+
+
+def unpack(content: bytes, kind: type[T]) -> T:
+    return msgspec.msgpack.decode(content, type=kind, dec_hook=lambda _, saved: np.load(BytesIO(saved)))
+
+
+def _is_model(path: Path) -> bool:
+    return (path / MANIFEST).is_file() and (path / SPEC).is_file()
+
+
+def _checksum(digests: dict[str, str], thresholds: dict[str, float | None]) -> str:
+    return sha256(msgspec.json.encode([digests, thresholds], order="sorted")).hexdigest()
+
+
+def _read(path: Path, name: str) -> bytes:
+    try:
+        return (path / name).read_bytes()
+    except OSError as error:
+        raise _damaged(path, f"{name} cannot be read ({error.strerror})") from None
+
+
+def _damaged(path: Path, why: str) -> InputError:
+    return InputError(f"the model {path} is damaged: {why}; copy it again, or train it again")

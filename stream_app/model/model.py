@@ -1,0 +1,102 @@
+"""Saving and loading a model."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from stream_app.columns import Columns
+from stream_app.errors import InputError
+from stream_app.model import folder
+from stream_app.model.drift import PROFILE_ROWS, Profile, profile_of
+from stream_app.model.frame import thin
+from stream_app.model.predictor import Predictor, Program
+from stream_app.spec import Spec, parse_spec
+from stream_app.spec.decisions import Decisions
+
+
+class Thresholds(NamedTuple):
+    """The lowest scores that are reviewed and declined. None is never."""
+
+    review: float | None
+    decline: float | None
+
+    def under(self, decisions: Decisions) -> "Thresholds":
+        """With those that the spec fixes in place of the chosen ones."""
+        return Thresholds(
+            self.review if decisions.review is None else decisions.review,
+            self.decline if decisions.decline is None else decisions.decline,
+        )
+
+
+class Model:
+    """A model folder, checked and held in memory."""
+
+    def __init__(self, path: Path, manifest: folder.Manifest, files: dict[str, bytes]) -> None:
+        self.path = path
+        self.checksum = manifest.checksum
+        self.id = manifest.checksum[:12]
+        self.metrics = manifest.metrics
+        self.spec = parse_spec(files[folder.SPEC].decode())
+        self.thresholds = Thresholds(**manifest.thresholds).under(self.spec.decisions)
+        self.profile = msgspec.json.decode(files[folder.PROFILE], type=Profile)
+        self._pickled = files[folder.PIPELINE]
+        self.predictor = Predictor(folder.unpack(files[folder.PROGRAM], Program), lambda: self.pipeline)
+        self.notes = self.predictor.program.notes
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Load a folder that you trust: a pipeline is a pickle, and a checksum only detects accidents."""
+        model = cls(Path(path), *folder.read_folder(Path(path)))
+        if not model.predictor.agrees():
+            raise InputError(f"the model {path} does not give the scores it gave when saved; train it again")
+        return model
+
+    @cached_property
+    def pipeline(self) -> Any:
+        """The fitted scikit-learn pipeline. Importing scikit-learn takes a second, so it is read on demand."""
+        import joblib
+
+        try:
+            return joblib.load(BytesIO(self._pickled))
+        except (ImportError, AttributeError) as error:
+            raise InputError(f"the model {self.path} needs code that cannot be imported: {error}") from None
+
+    def predict(self, rows: Columns) -> np.ndarray:
+        return self.predictor.predict(rows)
+
+    def explain(self, rows: Columns) -> tuple[float, np.ndarray]:
+        return self.predictor.explain(rows)
+
+
+def save_model(
+    path: str | Path,
+    spec: Spec,
+    pipeline: Any,
+    thresholds: Thresholds,
+    sample: Columns,
+    files: Mapping[str, str | bytes] | None = None,
+    metrics: Mapping[str, Any] | None = None,
+) -> Model:
+    """Write a model folder. `sample` holds recent rows, typical of the traffic that the model will meet."""
+    import joblib
+
+    from stream_app.model.compiler import compile_pipeline
+
+    sample = thin({name: sample[name] for name in spec.model.inputs}, PROFILE_ROWS)
+    predictor = compile_pipeline(spec, pipeline, sample)
+    pickled = BytesIO()
+    joblib.dump(pipeline, pickled)
+    contents = {name: x.encode() if isinstance(x, str) else x for name, x in (files or {}).items()} | {
+        folder.PIPELINE: pickled.getvalue(),
+        folder.SPEC: spec.text.encode(),
+        folder.PROGRAM: folder.pack(predictor.program),
+        folder.PROFILE: msgspec.json.encode(profile_of(spec, sample, predictor.predict(sample))),
+    }
+    chosen = {name: None if x is None else float(x) for name, x in thresholds._asdict().items()}
+    folder.write_folder(Path(path), contents, chosen, metrics or {})
+    return Model.load(path)
