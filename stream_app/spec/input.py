@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from stream_app.errors import SpecError
 
 if TYPE_CHECKING:
     from stream_app.spec.spec import Spec
@@ -12,7 +14,40 @@ if TYPE_CHECKING:
 
 class Input(Struct, forbid_unknown_fields=True):
     columns: dict[str, str] = {}
+    fraud: list[str | int] = []
+    genuine: list[str | int] = []
+    unknown: list[str | int] = []
+    missing: list[str] = field(  # CSV cells that stand for no value, besides the empty one
+        default_factory=lambda: ["NULL", "null", "N/A", "n/a", "#N/A", "NaN", "nan", "\\N"]
+    )
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None and (len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'):
+            raise ValueError('delimiter must be one ASCII character, such as ";" or "\\t"')
+        try:
+            "a".encode(self.encoding)
+        except LookupError:
+            raise ValueError(f"encoding {self.encoding!r} is unknown; try 'cp1252' or 'utf-16'") from None
+
+    def column(self, name: str) -> str:
+        """What the input calls a field. Dots lead into nested JSON objects."""
+        return self.columns.get(name, name)
 
     def check(self, spec: Spec) -> None:
+        events = spec.events
+        times = [events.received, events.label_time, *map(spec.time_of, spec.streams)]
+        names = [name for stream in spec.streams for name in spec.schema(stream)]
+        names += [name for time in times if time for name in time.fields]
         for name in self.columns:
-            spec.require(name, "input.columns", [*spec.fields, *filter(None, [spec.events.label])])
+            spec.require(name, "input.columns", [*names, *filter(None, [events.label])])
+        words = [str(word).lower() for word in (*self.fraud, *self.genuine, *self.unknown)]
+        for word in words:
+            if words.count(word) > 1:
+                raise SpecError(f"input: {word!r} is listed twice under fraud, genuine and unknown")
+        if events.label:
+            for name in spec.fields:
+                if self.column(name) == self.column(events.label):
+                    raise SpecError(f"input.columns: {name!r} would be read from the label's column")

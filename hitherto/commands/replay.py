@@ -1,0 +1,9 @@
+from hitherto.commands._files import Files, Output, References, SpecName, references_of
+
+
+def replay(files: Files, spec: SpecName, output: Output, reference: References = None) -> None:
+    """Write the training set: each transaction, in order, with its fields, features and label."""
+    from stream_app.spec import load_spec
+    from training.export import export_features
+
+    export_features(files, load_spec(spec), output, references_of(reference))

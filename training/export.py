@@ -1,0 +1,91 @@
+"""Replaying or scoring files into another file."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import polars as pl
+
+from stream_app.columns import Columns, take
+from stream_app.errors import InputError
+from stream_app.spec import Spec
+from training.files.formats import STANDARD_STREAM, format_of
+from training.files.output import open_output
+from training.files.rejects import Rejects
+from training.files.sources import tables_in
+from training.progress import printable
+from training.replay import origins, output_frame, replay, replay_into
+
+if TYPE_CHECKING:
+    from stream_app.decisions.summary import Summary
+    from stream_app.scorer import Scorer
+
+T = TypeVar("T")
+
+
+def export_features(files: Sequence[Path], spec: Spec, output: Path, references: Mapping[str, Path]) -> None:
+    def consume(batches: Iterator[Columns], _rejects: Rejects) -> None:
+        _write(output, (output_frame(spec, rows) for rows in batches))
+
+    _run(consume, files, spec, output, references)
+
+
+def export_scores(
+    files: Sequence[Path], scorer: "Scorer", output: Path, references: Mapping[str, Path]
+) -> "Summary":
+    """A row on which the model fails is listed with the invalid ones, and is left out like them."""
+    from stream_app.decisions.summary import Summary
+    from stream_app.scorer import ERROR
+
+    spec, tables = scorer.model.spec, tables_in(files)
+
+    def frames(batches: Iterator[Columns], summary: Summary, rejects: Rejects) -> Iterator[pl.DataFrame]:
+        scored_rows = failures = 0
+        for scored in map(scorer.score, batches):
+            if not (fine := scored[ERROR].missing).all():
+                failed, scored = take(scored, ~fine), take(scored, fine)
+                for (file, line), reason in zip(
+                    origins(failed, tables), failed[ERROR].to_list(), strict=True
+                ):
+                    rejects.add_invalid(file, [(line, reason)])
+            scored_rows, failures = scored_rows + fine.sum(), failures + (~fine).sum()
+            summary.add(scored)
+            yield output_frame(spec, scored, scorer.kinds)
+        rejects.judge(None, scored_rows, failures)
+
+    def consume(batches: Iterator[Columns], rejects: Rejects) -> Summary:
+        summary = Summary(scorer)
+        _write(output, frames(batches, summary, rejects))
+        return summary
+
+    return _run(consume, files, spec, output, references)
+
+
+def _run(
+    consume: Callable[[Iterator[Columns], Rejects], T],
+    files: Sequence[Path],
+    spec: Spec,
+    output: Path,
+    references: Mapping[str, Path],
+) -> T:
+    if str(output) != STANDARD_STREAM:
+        format_of(str(output))
+        if output.exists() and any(
+            file.exists() and output.samefile(file) for file in [*files, *references.values()]
+        ):
+            raise InputError(f"{output} is also an input; write to another file")
+    with Rejects(beside=output) as rejects:
+        if str(output) == STANDARD_STREAM:  # what has been printed cannot be taken back
+            return consume(replay(files, spec, references, rejects=rejects), rejects)
+        return replay_into(lambda batches: consume(batches, rejects), files, spec, references, rejects)
+
+
+def _write(output: Path, frames: Iterable[pl.DataFrame]) -> None:
+    rows = 0
+    with open_output(output) as write:
+        for frame in frames:
+            write(frame)
+            rows += frame.height
+    if str(output) != STANDARD_STREAM:
+        print(printable(f"Wrote {rows:,} rows to {output}"), file=sys.stderr)

@@ -1,0 +1,98 @@
+"""Times as people write them: `31/01/2024 9:05`, `Jan 31, 2024`, or over several columns."""
+
+from itertools import product
+
+import numpy as np
+import polars as pl
+from msgspec.structs import replace
+
+from stream_app.columns import Numbers
+from stream_app.errors import InputError
+from stream_app.messages.times import localize, times_from_numbers, times_from_text
+from stream_app.spec import Time
+
+_DATES = [order.replace(" ", mark) for order in ("%d %m %Y", "%m %d %Y", "%Y %m %d") for mark in "/-. "]
+_DATES += ["%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y", "%d %B %Y", "%B %d, %Y"]
+_CLOCKS = [
+    "",
+    " %H:%M",
+    " %H:%M:%S",
+    " %H:%M:%S%.f",
+    " %I:%M %p",
+    " %I:%M:%S %p",
+    "T%H:%M:%S",
+    " %H %M",
+    " %H %M %S",
+]
+_SAMPLE = 100
+
+# Read as epoch seconds, these would be a day in 1970; it is far likelier that they are something else.
+_SERIAL_DAYS, _DIGIT_DATES = (25_569, 73_051), (19_700_101, 21_001_231)
+
+
+class TimeColumn:
+    """One time of one file. Its format is the spec's, or else ISO 8601, or the only one that fits."""
+
+    def __init__(self, time: Time) -> None:
+        self.time = time
+        self._settled = bool(time.format or time.unit)
+
+    def read(self, values: pl.Series, lines: pl.Series) -> Numbers:
+        """NaN where a value is missing or is no time."""
+        if values.dtype in (pl.Datetime, pl.Date):
+            times = values.dt.epoch("us").cast(pl.Float64).to_numpy(writable=True)
+            return times if getattr(values.dtype, "time_zone", None) else localize(times, self.time.zone)
+        if not self._settled and values.null_count() < len(values):
+            self._settle(values, lines)
+        if values.dtype == pl.String:
+            return times_from_text(values, self.time)
+        return times_from_numbers(values.cast(pl.Float64).to_numpy(), self.time)
+
+    def _settle(self, values: pl.Series, lines: pl.Series) -> None:
+        self._settled = True
+        first = values.is_not_null().arg_true()[0]
+        start = f"line {lines[first]}: {' and '.join(self.time.fields)} {str(values[first])[:40]!r}"
+        present = values.drop_nulls()
+        sample = present.gather_every(max(len(present) // _SAMPLE, 1))
+        numbers = sample.cast(pl.Float64, strict=False).drop_nulls()
+        if len(numbers) and numbers.is_between(*_SERIAL_DAYS).all():
+            raise InputError(
+                f"{start} looks like a spreadsheet's serial date; format the column as dates before saving, "
+                f"or if it counts from 1970, set its unit in the spec: {self._line('unit', '1s')}"
+            )
+        if len(numbers) and numbers.is_between(*_DIGIT_DATES).all():
+            raise InputError(
+                f"{start} could be a date or epoch seconds; say which in the spec: "
+                f"{self._line('format', '%Y%m%d')} or {self._line('unit', '1s')}"
+            )
+        if values.dtype == pl.String and np.isnan(times_from_text(sample, self.time)).mean() > 0.5:
+            formats = formats_that_fit(present, sample)
+            if len(formats) > 1:
+                choices = " or ".join(self._line("format", format) for format in formats[:2])
+                raise InputError(
+                    f"{start} could be day-first or month-first; say which in the spec: {choices}"
+                )
+            self.time = replace(self.time, format=formats[0]) if formats else self.time
+
+    def _line(self, key: str, value: str) -> str:
+        field = str(self.time.field if len(self.time.fields) > 1 else repr(self.time.field)).replace("'", '"')
+        return f'`time = {{ field = {field}, {key} = "{value}" }}`'
+
+
+def formats_that_fit(values: pl.Series, sample: pl.Series) -> list[str]:
+    """The formats that read the most values, one for each different reading."""
+    sample = sample.filter(sample.str.contains(r"\d{4}"))  # %Y would take 18 for the year 18
+    candidates = [date + clock for date, clock in product(_DATES, _CLOCKS)]
+    candidates = [format for format in candidates if _read(sample, format).count() > len(sample) / 2]
+    readings = {format: _read(values, format) for format in candidates}
+    most = max((reading.count() for reading in readings.values()), default=0)
+    formats: list[str] = []
+    for format, reading in readings.items():
+        if reading.count() == most and not any(reading.equals(readings[other]) for other in formats):
+            formats.append(format)
+    return formats
+
+
+def _read(values: pl.Series, format: str) -> pl.Series:
+    times = values.str.to_datetime(format, time_unit="us", strict=False)
+    return times.set((times.dt.year() < 1000).fill_null(False), None)

@@ -1,0 +1,132 @@
+"""From what a user names to tables that can be read: files, folders, archives, frames and standard input."""
+
+import gzip
+import os
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeAlias, cast
+
+import polars as pl
+
+from stream_app.errors import InputError
+from stream_app.spec.input import Input
+from training.files.blocks import read_blocks
+from training.files.columnar import read_pandas, read_parquet, read_polars
+from training.files.delimited import read_delimited
+from training.files.formats import STANDARD_STREAM, format_of, known_format
+from training.files.json_lines import read_json_lines
+from training.files.rejects import REJECTS_SUFFIX
+from training.files.tables import Chunk, Wanted
+
+Source: TypeAlias = Any  # a path to a file or folder, `-`, or a pandas or Polars frame
+
+
+class Table(NamedTuple):
+    name: str
+    size: int  # only to weigh it in a progress bar
+    reader: Callable[[Wanted, Input], Iterator[Chunk]]
+
+    def read(self, wanted: Wanted, settings: Input) -> Iterator[Chunk]:
+        try:
+            yield from self.reader(wanted, settings)
+        except InputError as error:
+            raise InputError(f"{self.name} {error}") from None
+        except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{self.name} cannot be read: {getattr(error, 'strerror', None) or error}"
+            ) from None
+
+
+def tables_in(sources: Source | Sequence[Source]) -> list[Table]:
+    """The tables in the order given; those of a folder or an archive in the order of their names."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    tables = [table for source in listed for table in _expand(source)]
+    if not tables:
+        raise InputError("no input was given")
+    if len(tables) > 1 and any(table is STANDARD_INPUT for table in tables):
+        raise InputError("standard input (-) cannot be combined with other input")
+    return tables
+
+
+def _expand(source: Source) -> list[Table]:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return [Table("the frame", 1, lambda wanted, _: read_polars(source, wanted))]
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return [Table("the frame", 1, lambda wanted, _: read_pandas(source, wanted))]
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a path or a pandas or Polars frame, got {type(source).__name__}")
+    if str(source) == STANDARD_STREAM:
+        return [STANDARD_INPUT]
+    path = Path(source)
+    if path.is_dir():
+        files = [file for file in sorted(path.rglob("*")) if file.is_file()]
+        tables = [table for file in files if _is_data(file.relative_to(path)) for table in _expand(file)]
+    elif not path.is_file():
+        raise InputError(f"{path}: no such file or folder")
+    elif path.suffix.lower() == ".zip":
+        tables = _archive(path)
+    elif format_of(str(path)).kind == "parquet":
+        tables = [Table(str(path), path.stat().st_size, lambda wanted, _: read_parquet(path, wanted))]
+    else:
+        tables = [Table(str(path), path.stat().st_size, partial(_read_text, path, None))]
+    if not tables:
+        raise InputError(f"{path} holds no file of a kind that can be read there (CSV, JSON Lines)")
+    return tables
+
+
+def _is_data(path: Path) -> bool:
+    if any(part.startswith((".", "_")) for part in path.parts) or path.name.endswith(REJECTS_SUFFIX):
+        return False
+    return path.suffix.lower() == ".zip" or known_format(path.name) is not None
+
+
+def _archive(path: Path) -> list[Table]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = sorted(archive.infolist(), key=lambda member: member.filename)
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    return [
+        Table(f"{path}/{member.filename}", member.compress_size, partial(_read_text, path, member))
+        for member in members
+        if _is_data(Path(member.filename)) and known_format(member.filename) in (("csv", ""), ("jsonl", ""))
+    ]
+
+
+def _read_text(
+    path: Path, member: zipfile.ZipInfo | None, wanted: Wanted, settings: Input
+) -> Iterator[Chunk]:
+    form = format_of(member.filename if member else path.name)
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        stream: IO[bytes] = file
+        start, size = 0, path.stat().st_size
+        if member:
+            try:
+                stream = stack.enter_context(zipfile.ZipFile(file).open(member))
+            except RuntimeError:
+                raise InputError("is encrypted or compressed in an unusual way; unzip it first") from None
+            start, size = file.tell(), member.compress_size
+        elif form.compression:
+            stream = cast(IO[bytes], stack.enter_context(gzip.open(file)))
+        blocks = read_blocks(stream, settings.encoding)
+        chunks = (
+            read_delimited(blocks, wanted, settings)
+            if form.kind == "csv"
+            else read_json_lines(blocks, wanted)
+        )
+        for chunk in chunks:
+            chunk.done = min((file.tell() - start) / max(size, 1), 1.0)
+            yield chunk
+
+
+def _read_standard_input(wanted: Wanted, _settings: Input) -> Iterator[Chunk]:
+    return read_json_lines(read_blocks(sys.stdin.buffer, "utf-8", eager=True), wanted)
+
+
+STANDARD_INPUT = Table("standard input", 0, _read_standard_input)

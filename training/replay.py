@@ -1,0 +1,166 @@
+"""Running recorded events through the engine."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import TypeVar
+
+import polars as pl
+
+from stream_app.columns import LABEL, STREAM, TIME, Columns, from_frame, length, take, to_frame
+from stream_app.engine import Engine
+from stream_app.errors import InputError, nearest
+from stream_app.rocks import RocksStore
+from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
+from training.files.convert import LINE
+from training.files.events import FILE, read_tables, with_references, with_reports
+from training.files.order import ORDER, OutOfOrder, merge, presorted, rebatch, sort
+from training.files.rejects import GOT, Rejects
+from training.files.sources import STANDARD_INPUT, Source, Table, tables_in
+from training.files.threads import ahead
+from training.progress import progress
+
+__all__ = ["Source", "output_frame", "read_events", "replay", "replay_into"]
+
+T = TypeVar("T")
+Sources = Source | Sequence[Source]
+References = Mapping[str, Sources] | None
+
+
+def read_events(
+    sources: Sources,
+    spec: Spec,
+    references: References = None,
+    *,
+    rejects: Rejects | None = None,
+    reports: bool = False,
+) -> Iterator[Columns]:
+    """Every event in its recorded order. All of the input is checked before the first batch comes.
+
+    Fraud reports are included if a feature reads them, or if `reports` asks for them.
+    """
+    with _or_warnings(rejects) as rejects:
+        yield from _events(tables_in(sources), spec, references, rejects, reports=reports)
+
+
+def replay(
+    sources: Sources, spec: Spec, references: References = None, *, rejects: Rejects | None = None
+) -> Iterator[Columns]:
+    """Each accepted transaction with its features. All of the input is checked before the first batch."""
+    with _or_warnings(rejects) as rejects:
+        yield from _rows(tables_in(sources), spec, references, rejects, hopeful=False)
+
+
+def replay_into(
+    consume: Callable[[Iterator[Columns]], T],
+    sources: Sources,
+    spec: Spec,
+    references: References,
+    rejects: Rejects,
+) -> T:
+    """Like `consume(replay(...))`, but in one streaming pass if the input turns out to be sorted.
+
+    If it does not, an exception interrupts `consume`, which is then called again and must start over.
+    """
+    rows = partial(_rows, tables_in(sources), spec, references, rejects)
+    try:
+        with closing(rows(hopeful=True)) as batches:
+            return consume(batches)
+    except OutOfOrder:
+        rejects.reset()
+    with closing(rows(hopeful=False)) as batches:
+        return consume(batches)
+
+
+def output_frame(spec: Spec, rows: Columns, added: Mapping[str, str] | None = None) -> pl.DataFrame:
+    """The columns that `replay` writes: fields, features, `late` and the label; then any `added` kinds."""
+    kinds = {**spec.kinds, **(added or {})}
+    columns = {name: rows[name] for name in spec.kinds}
+    if len(spec.events.time.fields) > 1 and (name := "_".join(spec.events.time.fields)) not in kinds:
+        columns, kinds[name] = {name: rows[TIME]} | columns, "time"
+    label = spec.events.label
+    if label:
+        columns[label] = rows[LABEL] if LABEL in rows else rows[TIME] * float("nan")
+    frame = to_frame(columns | {name: rows[name] for name in added or ()}, kinds)
+    return frame.with_columns(frame[label].cast(pl.Int8)) if label else frame
+
+
+def origins(rows: Columns, tables: list[Table]) -> list[tuple[str, int]]:
+    """The file and line that each row came from."""
+    return [(tables[int(file)].name, int(line)) for file, line in zip(rows[FILE], rows[LINE], strict=True)]
+
+
+def _rows(
+    tables: list[Table], spec: Spec, references: References, rejects: Rejects, hopeful: bool
+) -> Generator[Columns, None, None]:
+    for name in spec.reference:
+        if name not in (references or {}):
+            raise InputError(f"the spec joins reference data {name!r}; give it with --reference {name}=FILE")
+    with (
+        RocksStore.temporary() as store,
+        closing(_events(tables, spec, references, rejects, hopeful)) as events,
+    ):
+        engine = Engine(spec, store)
+        for batch in events:
+            rows, repeats = engine.process(batch)
+            if len(repeats) and spec.events.id:
+                repeated = take(batch, repeats)
+                repeated = take(repeated, repeated[STREAM] == 0)
+                ids = repeated[spec.events.id].to_list()
+                reasons = [f"{spec.events.id}: expected a new id{GOT}a repeat of {id!r:.60}" for id in ids]
+                rejects.add_repeats(origins(repeated, tables), reasons)
+            if length(rows):
+                yield rows
+
+
+def _events(
+    tables: list[Table],
+    spec: Spec,
+    references: References,
+    rejects: Rejects,
+    hopeful: bool = False,
+    reports: bool = False,
+) -> Generator[Columns, None, None]:
+    references = references or {}
+    for name in references:
+        if name not in spec.reference:
+            raise InputError(f"the spec has no [reference.{name}]; {nearest(name, spec.reference)}")
+    live = tables == [STANDARD_INPUT]
+    with ExitStack() as cleanup:
+        streams = [
+            sort(read_tables(tables_in(references[name]), spec, name, rejects), cleanup)[0]
+            for name in spec.reference
+            if name in references
+        ]
+        frames: Iterator[pl.DataFrame] = cleanup.enter_context(
+            closing(read_tables(tables, spec, TRANSACTIONS, rejects))
+        )
+        if not live and hopeful:
+            frames = rebatch(presorted(frames))
+        elif not live:
+            frames, total = sort(frames, cleanup)
+            frames = _counted(frames, cleanup.enter_context(progress("Replaying", total)))
+        timed = spec.events.label_delay or spec.events.label_time
+        if timed and (reports or any(feature.stream == FRAUDS for feature in spec.history.values())):
+            frames = with_reports(frames, spec, rejects)
+        if streams:
+            frames = with_references(frames, merge(streams))
+        batches = (from_frame(frame.drop(ORDER)) for frame in frames)
+        # Reading a stream ahead would leave a thread waiting for input after an error.
+        yield from batches if live else ahead(batches)
+
+
+def _counted(frames: Iterable[pl.DataFrame], advance: Callable[[float], None]) -> Iterator[pl.DataFrame]:
+    for frame in frames:
+        yield frame
+        advance(frame.height)
+
+
+@contextmanager
+def _or_warnings(rejects: Rejects | None) -> Iterator[Rejects]:
+    used = rejects or Rejects()
+    yield used
+    if rejects is None:
+        for line in used.summary():
+            warnings.warn(line, stacklevel=4)
