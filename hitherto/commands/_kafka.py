@@ -14,9 +14,10 @@ from stream_app.kafka.cluster import MECHANISMS, Cluster
 from stream_app.kafka.topics import Topics
 
 
-def _option(name: str, text: str, **details: Any) -> Any:
+def option(name: str, text: str, panel: str = "Kafka", **details: Any) -> Any:
+    """An option that can also be given as a HITHERTO_* variable."""
     variable = "HITHERTO_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", help=text, envvar=variable, rich_help_panel="Kafka", **details)
+    return typer.Option(f"--{name}", help=text, envvar=variable, rich_help_panel=panel, **details)
 
 
 def read_secret(variable: str, file: Path | None) -> str | None:
@@ -30,22 +31,22 @@ def read_secret(variable: str, file: Path | None) -> str | None:
 
 
 def _cluster(
-    broker: Annotated[str | None, _option("broker", "HOST:PORT, or several with commas.", metavar="ADDR")],
-    tls: Annotated[bool, _option("tls", "Use TLS. The other TLS options and SASL imply it.")] = False,
+    broker: Annotated[str | None, option("broker", "HOST:PORT, or several with commas.", metavar="ADDR")],
+    tls: Annotated[bool, option("tls", "Use TLS. The other TLS options and SASL imply it.")] = False,
     tls_ca: Annotated[
-        Path | None, _option("tls-ca", "Trust these PEM certificates, not the system's.")
+        Path | None, option("tls-ca", "Trust these PEM certificates, not the system's.")
     ] = None,
-    tls_cert: Annotated[Path | None, _option("tls-cert", "Our PEM certificate, for mutual TLS.")] = None,
-    tls_key: Annotated[Path | None, _option("tls-key", "Its private key, if in a separate file.")] = None,
+    tls_cert: Annotated[Path | None, option("tls-cert", "Our PEM certificate, for mutual TLS.")] = None,
+    tls_key: Annotated[Path | None, option("tls-key", "Its private key, if in a separate file.")] = None,
     tls_key_password_file: Annotated[
-        Path | None, _option("tls-key-password-file", "Or set HITHERTO_TLS_KEY_PASSWORD.")
+        Path | None, option("tls-key-password-file", "Or set HITHERTO_TLS_KEY_PASSWORD.")
     ] = None,
-    sasl_mechanism: Annotated[str | None, _option("sasl-mechanism", ", ".join(MECHANISMS) + ".")] = None,
-    sasl_username: Annotated[str | None, _option("sasl-username", "The SASL user.")] = None,
+    sasl_mechanism: Annotated[str | None, option("sasl-mechanism", ", ".join(MECHANISMS) + ".")] = None,
+    sasl_username: Annotated[str | None, option("sasl-username", "The SASL user.")] = None,
     sasl_password_file: Annotated[
-        Path | None, _option("sasl-password-file", "Or set HITHERTO_SASL_PASSWORD.")
+        Path | None, option("sasl-password-file", "Or set HITHERTO_SASL_PASSWORD.")
     ] = None,
-    sasl_plaintext: Annotated[bool, _option("sasl-plaintext", "Use SASL without TLS.")] = False,
+    sasl_plaintext: Annotated[bool, option("sasl-plaintext", "Use SASL without TLS.")] = False,
 ) -> Cluster | None:
     if broker is None:
         return None
@@ -64,9 +65,9 @@ def _cluster(
 
 
 def _topics(
-    app: Annotated[str, _option("app", "Names the app and prefixes its topics.", metavar="NAME")],
+    app: Annotated[str, option("app", "Names the app and prefixes its topics.", metavar="NAME")],
     topic: Annotated[
-        list[str] | None, _option("topic", "Rename a topic, as in scores=risk.out.", metavar="ROLE=TOPIC")
+        list[str] | None, option("topic", "Rename a topic, as in scores=risk.out.", metavar="ROLE=TOPIC")
     ] = None,
 ) -> Topics:
     renamed = {}

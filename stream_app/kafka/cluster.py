@@ -66,7 +66,7 @@ class Cluster:
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext | None:
-        """SASL turns TLS on unless told otherwise, so that a password never travels in the clear by accident."""
+        """SASL turns TLS on unless told otherwise, so that no password goes in the clear by accident."""
         if not (
             self.tls or self.tls_ca or self.tls_cert or (self.sasl_mechanism and not self.sasl_plaintext)
         ):

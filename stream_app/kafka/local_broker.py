@@ -27,6 +27,8 @@ SETTINGS = {
     "inter.broker.listener.name": "PLAINTEXT",
     "auto.create.topics.enable": "false",
     "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 1000,
+    "log.cleaner.backoff.ms": 1000,
     # One node cannot replicate, and few partitions start faster.
     "offsets.topic.replication.factor": 1,
     "offsets.topic.num.partitions": 1,

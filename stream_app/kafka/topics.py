@@ -12,6 +12,8 @@ from stream_app.kafka.cluster import Cluster, ConnectionFailed
 if TYPE_CHECKING:
     from aiokafka.admin import AIOKafkaAdminClient
 
+    from stream_app.spec import Spec
+
 LEGAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 MAX_REPLICAS = 3
 WEEK_MS = 7 * 24 * 3600 * 1000
@@ -58,6 +60,11 @@ class Topic:
     def settings(self, replicas: int) -> dict[str, str]:
         cleanup = {"cleanup.policy": "compact"} if self.compact else {"retention.ms": str(self.retention_ms)}
         return {"min.insync.replicas": str(max(1, replicas - 1)), **cleanup, **self.config}
+
+
+def retention_ms(spec: "Spec") -> int:
+    """How long inputs and scores are kept: a week beyond their labels' arrival, so they can be judged."""
+    return WEEK_MS + (spec.events.label_delay.us // 1000 if spec.events.label_delay else 0)
 
 
 async def partition_counts(admin: "AIOKafkaAdminClient") -> dict[str, int]:

@@ -1,0 +1,49 @@
+"""`hitherto send`"""
+
+from typing import Annotated
+
+import typer
+
+from hitherto.commands._files import Files, References, SpecName, references_of
+from hitherto.commands._kafka import kafka_command
+from stream_app.errors import InputError
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.topics import Topics
+
+
+@kafka_command
+def send(
+    files: Files,
+    spec: SpecName,
+    cluster: Cluster,
+    topics: Topics,
+    reference: References = None,
+    rate: Annotated[
+        float | None, typer.Option(help="Events a second. By default, as fast as possible.")
+    ] = None,
+    reports: Annotated[
+        bool,
+        typer.Option(help="Publish frauds as reports, at the time when the spec says they become known."),
+    ] = True,
+) -> None:
+    """Publish files to Kafka in replay order, without their labels."""
+    import asyncio
+
+    from stream_app.columns import STREAM, take
+    from stream_app.spec import load_spec
+    from training.files.rejects import Rejects
+    from training.replay import read_events
+    from training.send import publish
+
+    if rate is not None and not 0 < rate < 1e9:
+        raise InputError("--rate must be above zero and below a billion")
+    loaded = load_spec(spec)
+    topics.check(loaded.streams)
+    with Rejects(beside=topics.app) as rejects:
+        batches = read_events(files, loaded, references_of(reference), rejects=rejects, reports=reports)
+        if not reports:
+            batches = (take(batch, batch[STREAM] != loaded.streams.index("frauds")) for batch in batches)
+        counts = asyncio.run(publish(cluster, topics, loaded, batches, rate))
+    for stream, count in counts.items():
+        if count or stream == "transactions":
+            print(f"Sent {count:,} records to {topics[stream]}")

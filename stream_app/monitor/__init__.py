@@ -1,0 +1,1 @@
+"""Compare what an app published with what its model showed in training."""

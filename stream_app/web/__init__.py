@@ -1,0 +1,1 @@
+"""The worker's HTTP side: checkout scoring, health, metrics and the console."""

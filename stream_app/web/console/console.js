@@ -1,0 +1,124 @@
+// Transactions hold strangers' text, so everything enters the page as text nodes and never as markup.
+"use strict";
+
+const PLOT = { left: 44, right: 416, top: 8, bottom: 150 };
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
+const brief = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const percent = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 2 }).format;
+
+const sum = (counts) => Object.values(counts).reduce((a, b) => a + b, 0);
+const listed = (counts) => Object.entries(counts).map(([name, n]) => `${whole(n)} ${name}`).join(", ");
+const duration = (s) => (s === null ? "–" : s < 1 ? `${brief(s * 1000)} ms` : `${brief(s)} s`);
+const fill = (id, ...children) => document.getElementById(id).replaceChildren(...children);
+
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+const html = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const row = (...cells) => html("tr", {}, ...cells.map((cell) => html("td", {}, ...[cell].flat())));
+const pair = (name, value) => html("span", { class: "pair" }, html("span", {}, name), String(value));
+
+// `height` maps a value to 0..1, `series` is {class: values}, and `labels` is [[0..1 across, text]].
+function barChart(id, series, height, ticks, tickText, labels) {
+  const y = (value) => PLOT.bottom - height(value) * (PLOT.bottom - PLOT.top);
+  const span = PLOT.right - PLOT.left;
+  const groups = Object.entries(series);
+  const grid = ticks.flatMap((tick) => [
+    svg("line", { x1: PLOT.left, x2: PLOT.right, y1: y(tick), y2: y(tick) }),
+    svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, tickText(tick)),
+  ]);
+  const bars = groups.flatMap(([name, values], group) => {
+    const step = span / values.length;
+    const width = (0.8 * step) / groups.length;
+    return values.map((value, i) => {
+      const x = PLOT.left + i * step + group * width;
+      return svg("rect", { class: name, x, width, y: y(value), height: PLOT.bottom - y(value) });
+    });
+  });
+  const axis = labels.map(([across, text]) => {
+    const anchor = across === 0 ? "start" : across === 1 ? "end" : "middle";
+    return svg("text", { x: PLOT.left + across * span, y: PLOT.bottom + 15, "text-anchor": anchor }, text);
+  });
+  fill(id, ...grid, ...bars, ...axis);
+}
+
+function showFigures({ rate, latency, lags, decisions, rejects, shadow }) {
+  const { approve, ...alerts } = decisions;
+  fill("rate", `${brief(rate)}/s`);
+  fill("total", `${whole(sum(decisions))} scored by this worker`);
+  fill("p50", duration(latency.p50));
+  fill("p99", `p99 ${duration(latency.p99)}, send to commit`);
+  fill("lag", whole(sum(lags)));
+  fill("lags", listed(lags));
+  fill("alert-rate", sum(decisions) ? percent(sum(alerts) / sum(decisions)) : "–");
+  fill("decisions", listed(alerts));
+  fill("rejects", whole(sum(rejects)));
+  fill("causes", listed(rejects));
+  const compared = shadow ? shadow.agreed + shadow.differed : 0;
+  fill("agreement", compared ? percent(shadow.agreed / compared) : "–");
+  fill("shadow", shadow ? listed({ differed: shadow.differed, failed: shadow.failed }) : "no shadow model");
+}
+
+function showCharts({ throughput, scores, drift }) {
+  const peak = Math.max(10, ...throughput);
+  const unit = 10 ** Math.floor(Math.log10(peak));
+  const top = Math.ceil(peak / unit) * unit;
+  const ago = [[0, "2 min ago"], [0.5, "1 min"], [1, "now"]];
+  barChart("throughput", { live: throughput }, (n) => n / top, [0, top / 2, top], compact, ago);
+
+  // Alerts are rare, so shares are drawn on a log scale.
+  const bins = scores.edges.length;
+  const edges = scores.edges
+    .map((edge, i) => [(i + 1) / bins, edge < 0.001 ? edge.toExponential(0) : edge.toPrecision(2)])
+    .filter((_, i) => (bins - 1 - i) % Math.ceil(bins / 6) === 0);
+  const logShare = (share) => Math.max(0, 1 + Math.log10(share) / 4);
+  const shares = { trained: scores.trained, live: scores.live };
+  barChart("scores", shares, logShare, [0.0001, 0.001, 0.01, 0.1, 1], percent, edges);
+
+  const shifts = drift.map(({ name, psi, alarm, why }) =>
+    row(name, alarm ? html("span", { class: "badge alarm", title: why }, "shifted") : "", psi.toFixed(3)));
+  fill("drift", ...shifts);
+}
+
+function alertRow({ decision, score, fields, reasons }) {
+  const rules = (reasons?.rules ?? []).map((name) => pair("rule", name));
+  const features = (reasons?.features ?? []).map(({ name, value }) =>
+    pair(name, typeof value === "number" ? brief(value) : (value ?? "missing")));
+  return row(
+    html("span", { class: `badge ${decision}` }, decision),
+    score.toFixed(3),
+    Object.entries(fields).map(([name, value]) => pair(name, value)),
+    [...rules, ...features],
+  );
+}
+
+function showStatus(status) {
+  fill("status", status);
+  document.getElementById("status").className = `badge ${status}`;
+}
+
+async function refresh() {
+  try {
+    const response = await fetch(new URL("console.json", location.origin + location.pathname));
+    const state = await response.json();
+    const stages = Object.entries(state.stages).map(([stage, doing]) => `${stage} ${doing}`);
+    const models = [`model ${state.model}`, ...(state.shadow ? [`shadow ${state.shadow.model}`] : [])];
+    fill("app", state.app);
+    fill("serving", [...models, ...stages].join(" · "));
+    showFigures(state);
+    showCharts(state);
+    fill("alerts", ...state.alerts.map(alertRow));
+    showStatus(state.ready ? "ready" : "starting");
+  } catch (error) {
+    showStatus("unreachable");
+    console.error(error);
+  }
+  setTimeout(refresh, 1000);
+}
+
+refresh();

@@ -1,0 +1,115 @@
+"""What one worker has done, for /metrics and the console. Each batch costs a few array operations."""
+
+import operator
+import time
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stream_app.columns import LATE, Columns, length, take
+from stream_app.model.drift import Tally
+from stream_app.scorer import DECISION, SHADOW_DECISION, SHADOW_SCORE, Scorer
+from stream_app.web.latency import Latencies
+
+SENT = "_sent"  # the Kafka timestamp of a row's input record, in microseconds
+SECONDS_KEPT = 120
+ALERTS_KEPT = 12
+DRIFT_INTERVAL_S = 0.02
+DRIFT_SAMPLE_ROWS = 256
+DRIFT_MEMORY_ROWS = 20_000
+
+
+@dataclass
+class Second:
+    start: int
+    scored: int = 0
+    latencies: Latencies = field(default_factory=Latencies)
+
+
+class Observer:
+    """The worker reports here after each commit, on the event loop that the server runs on."""
+
+    def __init__(self, app: str, scorer: Scorer) -> None:
+        self.app = app
+        self.ready = False
+        self.stages: dict[str, str] = {}
+        self.lags: dict[str, int] = {}
+        self.decisions = dict.fromkeys(("approve", "review", "decline"), 0)
+        self.rejects: Counter[str] = Counter()
+        self.late = 0
+        self.seconds: deque[Second] = deque(maxlen=SECONDS_KEPT)
+        self.checkouts: Counter[int] = Counter()
+        self.checkout_latencies = Latencies()
+        self._older_latencies = Latencies()
+        self.serving(scorer)
+
+    def serving(self, scorer: Scorer) -> None:
+        """Start afresh on whatever describes one model, or one pair of them."""
+        self.scorer = scorer
+        self.tally = Tally(scorer.model.profile)
+        self.shadow = dict.fromkeys(("agreed", "differed", "failed"), 0)
+        self.alerts: deque[Columns] = deque(maxlen=ALERTS_KEPT)
+        self._next_sample = 0.0
+
+    def scored(self, scored: Columns) -> None:
+        if not (rows := length(scored)):
+            return
+        now = time.time()
+        second = self._second(int(now))
+        second.scored += rows
+        if SENT in scored:
+            second.latencies.add(np.fmax(now - scored[SENT] / 1e6, 0))
+        self.late += int(np.count_nonzero(scored[LATE]))
+
+        decisions = scored[DECISION].to_list()
+        approved = decisions.count("approve")
+        self.decisions["approve"] += approved
+        if approved < rows:
+            self._note_alerts(scored, decisions, rows - approved)
+        if SHADOW_SCORE in scored:
+            self._compare_shadow(scored, decisions)
+        if (clock := time.monotonic()) >= self._next_sample:
+            self._next_sample = clock + DRIFT_INTERVAL_S
+            if self.tally.rows > DRIFT_MEMORY_ROWS:
+                self.tally.decay(0.5)
+            self.tally.add(scored, limit=DRIFT_SAMPLE_ROWS)
+
+    def rejected(self, causes: Iterable[str]) -> None:
+        self.rejects.update(causes)
+
+    def lag(self, stage: str, records: int) -> None:
+        self.lags[stage] = records
+
+    def latencies(self) -> Latencies:
+        """From send to commit, since the worker started."""
+        total = Latencies()
+        for part in [self._older_latencies, *(second.latencies for second in self.seconds)]:
+            total.merge(part)
+        return total
+
+    def _second(self, start: int) -> Second:
+        if not self.seconds or self.seconds[-1].start < start:
+            if len(self.seconds) == SECONDS_KEPT:
+                self._older_latencies.merge(self.seconds[0].latencies)
+            self.seconds.append(Second(start))
+        return self.seconds[-1]
+
+    def _note_alerts(self, scored: Columns, decisions: list[str], alerts: int) -> None:
+        declined = decisions.count("decline")
+        self.decisions["decline"] += declined
+        self.decisions["review"] += alerts - declined
+        latest: list[int] = []
+        row = len(decisions)
+        while len(latest) < min(alerts, ALERTS_KEPT):
+            if decisions[row := row - 1] != "approve":
+                latest.append(row)
+        self.alerts.appendleft(take(scored, np.array(latest)))
+
+    def _compare_shadow(self, scored: Columns, decisions: list[str]) -> None:
+        failed = int(np.isnan(scored[SHADOW_SCORE]).sum())
+        agreed = sum(map(operator.eq, decisions, scored[SHADOW_DECISION].to_list()))
+        self.shadow["failed"] += failed
+        self.shadow["agreed"] += agreed
+        self.shadow["differed"] += len(decisions) - agreed - failed
