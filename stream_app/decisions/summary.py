@@ -38,7 +38,7 @@ class Summary:
         spec = scorer.model.spec
         self._policy = Policy(scorer.model)
         self._thresholds = scorer.model.thresholds
-        self._amount = spec.model.amount or ("amount" if spec.kinds.get("amount") == "number" else None)
+        self._amount = spec.model.amount
         self._totals: dict[str, np.ndarray] = {}
 
     def add(self, scored: Columns) -> None:

@@ -145,7 +145,8 @@ def _shift(name: str, distribution: Distribution, live: np.ndarray, limit: float
     now, then = _shares(live).tolist(), _shares(trained).tolist()
     alarm = distribution.steady and rows >= MIN_ROWS and psi > limit + _noise(trained, live)
     moved = int(np.argmax(_shares(live) - _shares(trained)))
-    why = f"{now[moved]:.0%} of values are {_describe(distribution, moved)}, against {then[moved]:.0%} in training"
+    where = _describe(distribution, moved)
+    why = f"{now[moved]:.0%} of values are {where}, against {then[moved]:.0%} in training"
     why = why if rows else "no rows yet"
     return Shift(name, psi, now[-2], then[-2], now[-1], then[-1], rows, distribution.steady, alarm, why)
 

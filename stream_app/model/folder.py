@@ -105,8 +105,15 @@ def read_folder(path: Path) -> tuple[Manifest, dict[str, bytes]]:
     files = {name: _read(path, name) for name in CHECKED}
     for name, content in files.items():
         if sha256(content).hexdigest() != manifest.files.get(name):
-            raise _damaged(path, f"{name} fails its checksum, so it was truncated or edited")
+            advice = " (to change rules, give a copy of it to `hitherto revise`)" if name == SPEC else ""
+            raise _damaged(path, f"{name} fails its checksum, so it was truncated or edited{advice}")
     return manifest, files
+
+
+def other_files(path: Path) -> dict[str, bytes]:
+    """The report, and whatever else scoring does not depend on."""
+    names = {file.name for file in path.iterdir() if file.is_file()} - {MANIFEST, *CHECKED}
+    return {name: _read(path, name) for name in names}
 
 
 def pack(value: msgspec.Struct) -> bytes:

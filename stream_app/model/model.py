@@ -1,9 +1,11 @@
 """Saving and loading a model."""
 
+import tomllib
 from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
+from pickle import PicklingError
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -16,7 +18,7 @@ from stream_app.model.drift import PROFILE_ROWS, Profile, profile_of
 from stream_app.model.frame import thin
 from stream_app.model.predictor import Predictor, Program
 from stream_app.spec import Spec, parse_spec
-from stream_app.spec.decisions import Decisions
+from stream_app.spec.decisions import TRAINING_KEYS, Decisions
 
 
 class Thresholds(NamedTuple):
@@ -58,7 +60,7 @@ class Model:
 
     @cached_property
     def pipeline(self) -> Any:
-        """The fitted scikit-learn pipeline. Importing scikit-learn takes a second, so it is read on demand."""
+        """The fitted scikit-learn pipeline. It is read on demand, since that import takes a second."""
         import joblib
 
         try:
@@ -90,7 +92,10 @@ def save_model(
     sample = thin({name: sample[name] for name in spec.model.inputs}, PROFILE_ROWS)
     predictor = compile_pipeline(spec, pipeline, sample)
     pickled = BytesIO()
-    joblib.dump(pipeline, pickled)
+    try:
+        joblib.dump(pipeline, pickled)
+    except PicklingError as error:
+        raise InputError(f"the pipeline cannot be saved; define its steps in a module: {error}") from None
     contents = {name: x.encode() if isinstance(x, str) else x for name, x in (files or {}).items()} | {
         folder.PIPELINE: pickled.getvalue(),
         folder.SPEC: spec.text.encode(),
@@ -99,4 +104,20 @@ def save_model(
     }
     chosen = {name: None if x is None else float(x) for name, x in thresholds._asdict().items()}
     folder.write_folder(Path(path), contents, chosen, metrics or {})
+    return Model.load(path)
+
+
+def revise_model(source: Path, spec: Spec, path: Path) -> Model:
+    """Write a copy of a model with the `[decisions]` of another spec, without training it again."""
+    manifest, files = folder.read_folder(source)
+    before, after = tomllib.loads(files[folder.SPEC].decode()), tomllib.loads(spec.text)
+    for section in sorted({*before, *after} - {"decisions"}):
+        if before.get(section) != after.get(section):
+            raise InputError(f"[{section}] differs from the model's, which needs `hitherto train`")
+    trained = parse_spec(files[folder.SPEC].decode()).decisions
+    for key in TRAINING_KEYS:
+        if getattr(trained, key) != getattr(spec.decisions, key):
+            raise InputError(f"decisions.{key} is used by `hitherto train`; here, set `review` or `decline`")
+    files = folder.other_files(source) | files | {folder.SPEC: spec.text.encode()}
+    folder.write_folder(path, files, manifest.thresholds, manifest.metrics)
     return Model.load(path)

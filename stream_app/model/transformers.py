@@ -10,7 +10,7 @@ from stream_app.model.preparation import buckets_of, signed_logs
 
 
 class SkewLog(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """log(1 + |x|) with the sign of x, on the columns whose skewness is beyond `skew`; on all if it is None."""
+    """log(1 + |x|) with the sign of x, on columns with a skewness beyond `skew`; on all if it is None."""
 
     def __init__(self, skew: float | None = 1.0) -> None:
         self.skew = skew

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stream_app.spec.spec import Spec
 
 MAX_RULES = 1000
+TRAINING_KEYS = "review_rate", "review_capacity", "review_precision", "decline_precision"
 
 Score = Annotated[float, Meta(ge=0, le=1)]
 Share = Annotated[float, Meta(gt=0, le=1)]

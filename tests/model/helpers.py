@@ -47,7 +47,7 @@ def make_rows(count, seed=0):
     age = np.where(random.random(count) < 0.1, np.nan, random.integers(900, size=count))
     channel, merchant = pick(CHANNELS), pick([*MERCHANTS, None])
     odds = 1.5 * np.log(amount) - 9.5 + 2 * abroad + 2 * np.isnan(age)
-    odds += 1.5 * np.equal(channel, "web") + 3 * np.equal(merchant, "m7")
+    odds += 1.5 * (np.array(channel, object) == "web") + 3 * (np.array(merchant, object) == "m7")
     return {
         "account": Text.of(pick([f"c{number}" for number in range(100)])),
         "amount": amount,

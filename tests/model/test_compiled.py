@@ -1,4 +1,5 @@
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -29,6 +30,7 @@ from stream_app.spec import parse_spec
 from tests.model.helpers import CHANNELS, MERCHANTS, NUMBERS, SPEC, fit, make_rows, trees, usual_columns
 
 spec = parse_spec(SPEC)
+pytestmark = pytest.mark.filterwarnings("ignore:::sklearn.feature_selection._univariate_selection")
 
 
 def scaled_columns(*more):
@@ -125,7 +127,7 @@ def test_values_on_and_beside_every_split_go_the_same_way():
 def test_a_score_has_the_same_bits_in_any_batch(name):
     predictor, rows = built(name)[1], make_rows(20_000, seed=1)
     cuts = [0, 0, 1, 2, 5, 68, 133, 1000, 19_999, 20_000]
-    pieces = [predictor.predict(take(rows, slice(*span))) for span in zip(cuts, cuts[1:], strict=False)]
+    pieces = [predictor.predict(take(rows, slice(*span))) for span in pairwise(cuts)]
     assert np.concatenate(pieces).tobytes() == predictor.predict(rows).tobytes()
 
 

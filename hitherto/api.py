@@ -1,0 +1,96 @@
+"""The commands that work on files, as functions that also take and return data frames."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from stream_app.model import Model
+from stream_app.scorer import ERROR, Scorer
+from stream_app.spec import Spec, load_spec
+from training import replay as replaying
+from training.replay import References, Sources, output_frame
+
+if TYPE_CHECKING:
+    from training.audit.run import Audit
+    from training.train import Training
+
+SpecLike = Spec | str | Path
+ModelLike = Model | str | Path
+
+
+def replay(data: Sources, spec: SpecLike, *, references: References = None) -> Any:
+    """The training set: each accepted transaction in order, with the features it had at the time.
+
+    `data` is a pandas or Polars frame, a file, a folder, or a list of those. The result is a pandas
+    frame if `data` is one, and a Polars frame otherwise.
+    """
+    spec = _spec(spec)
+    return _like(data, (output_frame(spec, rows) for rows in replaying.replay(data, spec, references)))
+
+
+def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Training":
+    """Replay, fit, evaluate and audit, and write the model folder. Each finding of the audit is a warning.
+
+    The options are `references`, `since`, `until`, `holdout`, and `estimator` for your own classifier.
+    """
+    from training.train import train
+
+    training = train(data, _spec(spec), Path(out), **options)
+    for finding in training.findings:
+        warnings.warn(str(finding), stacklevel=2)
+    return training
+
+
+def audit(data: Sources, spec: SpecLike, **options: Any) -> "Audit":
+    """The leak checks alone."""
+    from training.audit.run import audit
+
+    return audit(data, _spec(spec), **options)
+
+
+def load(model: ModelLike) -> Model:
+    """Read a model folder. It holds a pickle, so load only one that you trust."""
+    if not isinstance(model, Model):
+        model = Model.load(model)
+        for note in model.notes:
+            warnings.warn(note, stacklevel=2)
+    return model
+
+
+def score(
+    data: Sources, model: ModelLike, *, shadow: ModelLike | None = None, references: References = None
+) -> Any:
+    """What `replay` gives, with a score, a decision and reasons. History starts empty.
+
+    A row on which the model fails is kept, with no score; a warning counts such rows.
+    """
+    scorer = Scorer(load(model), load(shadow) if shadow else None)
+    spec = scorer.model.spec
+    frames, errors = [], []
+    for scored in map(scorer.score, replaying.replay(data, spec, references)):
+        frames.append(output_frame(spec, scored, scorer.kinds))
+        errors += scored[ERROR][~scored[ERROR].missing].to_list()
+    if errors:
+        warnings.warn(f"rows with no score: {len(errors):,}; on the first, {errors[0]}", stacklevel=2)
+    return _like(data, frames)
+
+
+def _spec(spec: SpecLike) -> Spec:
+    return spec if isinstance(spec, Spec) else load_spec(spec)
+
+
+def _like(data: Sources, frames: Iterable[pl.DataFrame]) -> Any:
+    frame = pl.concat(frames)
+    first = data[0] if isinstance(data, list | tuple) else data
+    if not type(first).__module__.startswith("pandas"):
+        return frame
+    import pandas
+
+    # Polars' own conversion needs PyArrow, which pandas does not.
+    converted = pandas.DataFrame({column.name: column.to_numpy() for column in frame})
+    for column in frame.select(pl.col(pl.Datetime("us", "UTC"))):
+        converted[column.name] = converted[column.name].dt.tz_localize("UTC")
+    return converted

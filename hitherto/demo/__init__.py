@@ -1,0 +1,1 @@
+"""The whole job on simulated payments: train, stream, and show what was caught."""

@@ -1,0 +1,115 @@
+"""What the demo prints."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from training.progress import progress
+
+TOP_ALERTS = 6
+_COLOURS = {"decline": "red", "review": "yellow"}
+
+
+class Display:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False, markup=False)
+        self._console.width = min(self._console.width, 110)
+        title = Text.assemble(("Hitherto", "bold cyan"), " scores each payment on what was known up to it.")
+        self._console.print(Padding(title, (1, 0, 1, 1), expand=False))
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[Callable[[str], None]]:
+        """Show a step while it runs, and then the line that it gave for its result."""
+        started = time.perf_counter()
+        results: list[str] = []
+        with progress(f"   {name}"):
+            yield results.append
+        seconds = f"{time.perf_counter() - started:4.1f} s"
+        line = Text.assemble((" * ", "green"), (f"{name:<9}", "bold"), (seconds, "dim"), "  ", *results)
+        self._console.print(line, soft_wrap=True)
+
+    def results(self, scored: pl.DataFrame, label: str) -> None:
+        self._section("Top alerts, one per sender", _alerts(scored, label))
+        frauds = scored.filter(pl.col(label) == 1)
+        title = f"On the {scored.height:,} unseen payments, of which {frauds.height:,} were fraud"
+        self._section(title, _measures(scored, label))
+
+    def next_steps(self, folder: Path, spec: str, app: str | None = None) -> None:
+        # `make demo` runs in an environment that is not activated, so the bare name may not be found.
+        command = shlex.quote(str(Path(sys.executable).with_name("hitherto")))
+        place = shlex.quote(str(folder))
+        steps = {
+            "Open the model's report": str((folder.resolve() / "model" / "report.html").as_uri()),
+            "Score a file": f"{command} score {place}/unseen.csv --model {place}/model -o scores.csv",
+            "Start on your own data": f"{command} init YOUR_FILE.csv -o spec.toml",
+        }
+        if app is None:
+            steps["Run this over Kafka, after `make kafka`"] = f"{command} demo --broker 127.0.0.1:9092"
+        self._console.print(" Next", style="bold")
+        for what, how in steps.items():
+            self._console.print(Text.assemble(f"   {what}\n     ", (how, "cyan")), soft_wrap=True)
+
+    def console_page(self, url: str, stay_s: float) -> None:
+        note = f"\n   More payments keep arriving for {stay_s:.0f} seconds. Press Ctrl-C to stop."
+        self._console.print(Text.assemble(("\n The worker's console: ", "bold"), (url, "bold cyan"), note))
+
+    def _section(self, title: str, table: Table) -> None:
+        self._console.print(f"\n {title}", style="bold", end="")
+        self._console.print()
+        self._console.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+
+def _table(*columns: str, right: tuple[str, ...]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, header_style="dim", collapse_padding=True)
+    for name in columns:
+        table.add_column(name, justify="right" if name in right else "left", no_wrap=name != "why")
+    return table
+
+
+def _alerts(scored: pl.DataFrame, label: str) -> Table:
+    table = _table("score", "decision", "type", "amount", "truth", "why", right=("score", "amount"))
+    alerts = scored.filter(pl.col("decision") != "approve").sort("score", descending=True)
+    for alert in alerts.unique("nameOrig", keep="first", maintain_order=True).head(TOP_ALERTS).to_dicts():
+        table.add_row(
+            f"{alert['score']:.3f}",
+            Text(alert["decision"], _COLOURS[alert["decision"]]),
+            alert["type"],
+            f"{alert['amount']:,.2f}",
+            Text("fraud", "bold") if alert[label] else Text("genuine", "dim"),
+            Text("\n").join(map(_reason, alert["reasons"]["features"][:2])),
+        )
+    return table
+
+
+def _reason(feature: dict[str, Any]) -> Text:
+    value = feature["value"]
+    if isinstance(value, float):
+        value = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return Text.assemble((f"{feature['name']} ", "dim"), "missing" if value is None else str(value))
+
+
+def _measures(scored: pl.DataFrame, label: str) -> Table:
+    figures = "payments", "frauds", "precision", "recall", "fraud money caught"
+    table = _table("", *figures, right=figures)
+    frauds = scored.filter(pl.col(label) == 1)
+    for name, decisions in ("declined", ["decline"]), ("declined or reviewed", ["decline", "review"]):
+        alerts, caught = (rows.filter(pl.col("decision").is_in(decisions)) for rows in (scored, frauds))
+        shares = [
+            (caught.height, alerts.height),
+            (caught.height, frauds.height),
+            (float(caught["amount"].sum()), float(frauds["amount"].sum())),
+        ]
+        percentages = (Text(f"{part / whole:.1%}" if whole else "-", "bold") for part, whole in shares)
+        table.add_row(name, f"{alerts.height:,}", f"{caught.height:,}", *percentages)
+    return table

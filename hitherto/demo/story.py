@@ -1,0 +1,120 @@
+"""The demo's steps."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from hitherto.demo.display import Display
+from hitherto.stream import Stream
+from stream_app.errors import CheckFailed, InputError
+from stream_app.kafka.cluster import Cluster
+from stream_app.model import Model
+from stream_app.spec import load_spec
+from training.progress import progress
+from training.simulate import simulate
+from training.train import train
+
+SPEC = "paysim-preauth"
+HISTORY, UNSEEN, MODEL = "history.parquet", "unseen.csv", "model"
+HISTORY_DAYS, UNSEEN_DAYS = 20, 6  # the days after those are traffic for the console
+BATCH_ROWS = 5000
+
+
+def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay_s: float) -> None:
+    folder = _empty_folder(folder)
+    display = Display()
+    spec = load_spec(SPEC)
+    label = str(spec.events.label)
+
+    with display.step("Simulate") as say:
+        payments = simulate(rows, seed)
+        day = (pl.col("step") - 1) // 24
+        history = payments.filter(day < HISTORY_DAYS)
+        unseen = payments.filter(day.is_between(HISTORY_DAYS, HISTORY_DAYS + UNSEEN_DAYS, closed="left"))
+        later = payments.filter(day >= HISTORY_DAYS + UNSEEN_DAYS)
+        history.write_parquet(folder / HISTORY)
+        unseen.write_csv(folder / UNSEEN)
+        say(f"{rows:,} payments over a month, {payments[label].sum():,} of them fraud")
+
+    with display.step("Train") as say:
+        training = train(folder / HISTORY, spec, folder / MODEL)
+        audit = f"{len(training.findings)} audit findings" if training.findings else "no leak found"
+        say(f"on the first {HISTORY_DAYS} days, {len(spec.model.inputs)} inputs; {audit}")
+
+    events = unseen.select(list(spec.fields))
+    if cluster is None:
+        outcomes = _embedded(display, training.model, folder / HISTORY, events)
+        display.results(_joined(unseen, outcomes), label)
+        display.next_steps(folder, SPEC)
+        return
+
+    from hitherto.demo.kafka import App
+
+    with App(cluster, folder, training.model) as app:
+        with display.step("Backfill") as say:
+            app.backfill(folder / HISTORY)
+            app.start_worker()
+            say(f"{history.height:,} past payments into a Faust worker's RocksDB table")
+        with display.step("Stream") as say:
+            started = time.perf_counter()
+            outcomes = app.score(events)
+            say(f"{_rate(len(outcomes), started)}, Kafka to Kafka")
+        display.results(_joined(unseen, outcomes), label)
+        display.next_steps(folder, SPEC, app.topics.app)
+        if stay_s:
+            display.console_page(app.url, stay_s)
+            app.trickle(later, stay_s)
+
+
+def _embedded(display: Display, model: Model, history: Path, events: pl.DataFrame) -> list[bytes]:
+    with Stream(model) as stream:
+        with display.step("Backfill") as say:
+            say(f"{stream.backfill(history):,} past payments into RocksDB")
+        with display.step("Stream") as say, progress("Scoring", events.height) as advance:
+            outcomes: list[bytes] = []
+            batches = list(_payloads(events))
+            outcomes += stream.score_json(batches[0][:1])  # a first event may have kernels to compile
+            batches[0] = batches[0][1:]
+            started = time.perf_counter()
+            for batch in batches:
+                outcomes += stream.score_json(batch)
+                advance(len(batch))
+            say(f"{_rate(len(outcomes), started)}, JSON to JSON")
+    return outcomes
+
+
+def _payloads(events: pl.DataFrame) -> Iterator[list[bytes]]:
+    return (batch.write_ndjson().encode().splitlines() for batch in events.iter_slices(BATCH_ROWS))
+
+
+def _rate(count: int, started: float) -> str:
+    return f"{count:,} unseen payments at {count / (time.perf_counter() - started):,.0f} a second"
+
+
+def _joined(unseen: pl.DataFrame, outcomes: list[bytes]) -> pl.DataFrame:
+    """The payments, with their labels, beside what the scorer said without those."""
+    messages = list(map(msgspec.json.decode, outcomes))
+    if reject := next((message for message in messages if "reason" in message), None):
+        raise CheckFailed(f"a simulated payment was rejected: {reject['reason']}")
+    return unseen.with_columns(
+        score=np.array([message["score"] for message in messages]),
+        decision=pl.Series([message["decision"] for message in messages]),
+        reasons=pl.Series([message["reasons"] for message in messages], dtype=pl.Object),
+    )
+
+
+def _empty_folder(folder: Path | None) -> Path:
+    if folder is None:
+        return Path(mkdtemp(prefix="hitherto-demo-"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {folder}: {error.strerror}") from None
+    if any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty; choose another --folder")
+    return folder

@@ -1,0 +1,102 @@
+"""Scoring events as they come, inside your own process."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from hitherto.api import ModelLike, load
+from stream_app.columns import length, take
+from stream_app.engine import Engine
+from stream_app.errors import InputError, nearest
+from stream_app.messages import Decoded, Decoder, encode_reject, encode_scores
+from stream_app.rocks import RocksStore
+from stream_app.scorer import ERROR, Scorer
+from stream_app.spec import FRAUDS, TRANSACTIONS
+from training.replay import References, Sources, read_events
+
+Event = Mapping[str, Any]
+
+
+class Stream:
+    """The worker's decoder, engine and scorer without Kafka. Each event sees those given before it.
+
+    Events and results are the worker's messages. Use a stream from one thread at a time.
+    """
+
+    def __init__(self, model: ModelLike, *, shadow: ModelLike | None = None) -> None:
+        self.model = load(model)
+        self._spec = spec = self.model.spec
+        self._scorer = Scorer(self.model, load(shadow) if shadow else None)
+        self._decoders = {stream: Decoder(spec, stream) for stream in spec.streams}
+        self._cleanup = ExitStack()
+        self._engine = Engine(spec, self._cleanup.enter_context(RocksStore.temporary()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def backfill(self, data: Sources, references: References = None) -> int:
+        """Add past transactions to history without scoring them. Returns how many were accepted."""
+        batches = read_events(data, self._spec, references)
+        accepted = sum(length(self._engine.process(batch)[0]) for batch in batches)
+        self._engine.checkpoint()
+        return accepted
+
+    def score(self, event: Event) -> dict[str, Any]:
+        """Score one transaction, then add it to history. What the worker would reject raises InputError."""
+        (outcome,) = self.score_many([event])
+        if "reason" in outcome:
+            raise InputError(outcome["reason"])
+        return outcome
+
+    def score_many(self, events: Sequence[Event]) -> list[dict[str, Any]]:
+        """One outcome for each event, in order: its score, or a reject with a `reason`."""
+        decoded = self._decoders[TRANSACTIONS].from_dicts(events)
+        return list(map(msgspec.json.decode, self._outcomes(decoded, [None] * len(events))))
+
+    def score_json(self, payloads: Sequence[bytes]) -> list[bytes]:
+        """Like `score_many`, from and to JSON."""
+        return self._outcomes(self._decoders[TRANSACTIONS].decode(payloads), payloads)
+
+    def report_fraud(self, event: Event) -> None:
+        """Say that a transaction was a fraud: its fields, and optionally `reported_at`."""
+        self._record(FRAUDS, event)
+
+    def update_reference(self, name: str, row: Event) -> None:
+        """Add one timed change to the spec's `[reference.NAME]`."""
+        if name not in self._spec.reference:
+            raise InputError(f"the spec has no [reference.{name}]; {nearest(name, self._spec.reference)}")
+        self._record(name, row)
+
+    def _record(self, stream: str, event: Event) -> None:
+        batch, _, rejects = self._decoders[stream].from_dicts([event])
+        if rejects:
+            raise InputError(rejects[0].reason)
+        self._engine.process(batch)
+
+    def _outcomes(self, decoded: Decoded, payloads: Sequence[bytes | None]) -> list[bytes]:
+        batch, positions, rejects = decoded
+        rejected = list(rejects)
+        rows, repeats = self._engine.process(batch)
+        if len(repeats):
+            reason = f"{self._spec.events.id}: expected a new id, got a repeat"
+            rejected += [(row, reason, "duplicate") for row in positions[repeats].tolist()]
+            positions = np.delete(positions, repeats)
+        scored = self._scorer.score(rows)
+        errors = scored[ERROR].to_list()
+        if any(errors):
+            failures = zip(positions.tolist(), errors, strict=True)
+            rejected += [(row, error, "model_error") for row, error in failures if error]
+            scored = take(scored, scored[ERROR].missing)
+        outcomes = encode_scores(self._spec, self.model.id, scored)
+        for row, reason, cause in sorted(rejected):
+            outcomes.insert(row, encode_reject(reason, payloads[row], None, None, cause=cause))
+        return outcomes
