@@ -173,7 +173,7 @@ class Converter:
         if not problems:
             return
         values = raw if isinstance(raw, list) else raw.to_list()
-        required = f"{name}: expected a value, as the field is required"
+        required = f"{name}: {MISSING}"
         if name not in self._values and name in self._schema:
             required += f", but no row has {self._spec.input.column(name)!r}. {mapping_advice(name)}"
         for row, problem in problems.items():

@@ -53,7 +53,7 @@ class TimeColumn:
         first = values.is_not_null().arg_true()[0]
         start = f"line {lines[first]}: {' and '.join(self.time.fields)} {str(values[first])[:40]!r}"
         present = values.drop_nulls()
-        sample = present.gather_every(max(len(present) // _SAMPLE, 1))
+        sample = sample_of(present)
         numbers = sample.cast(pl.Float64, strict=False).drop_nulls()
         if len(numbers) and numbers.is_between(*_SERIAL_DAYS).all():
             raise InputError(
@@ -66,7 +66,7 @@ class TimeColumn:
                 f"{self._line('format', '%Y%m%d')} or {self._line('unit', '1s')}"
             )
         if values.dtype == pl.String and np.isnan(times_from_text(sample, self.time)).mean() > 0.5:
-            formats = formats_that_fit(present, sample)
+            formats = formats_that_fit(present)
             if len(formats) > 1:
                 choices = " or ".join(self._line("format", format) for format in formats[:2])
                 raise InputError(
@@ -79,9 +79,13 @@ class TimeColumn:
         return f'`time = {{ field = {field}, {key} = "{value}" }}`'
 
 
-def formats_that_fit(values: pl.Series, sample: pl.Series) -> list[str]:
+def sample_of(values: pl.Series) -> pl.Series:
+    return values.gather_every(max(len(values) // _SAMPLE, 1))
+
+
+def formats_that_fit(values: pl.Series) -> list[str]:
     """The formats that read the most values, one for each different reading."""
-    sample = sample.filter(sample.str.contains(r"\d{4}"))  # %Y would take 18 for the year 18
+    sample = sample_of(values)
     candidates = [date + clock for date, clock in product(_DATES, _CLOCKS)]
     candidates = [format for format in candidates if _read(sample, format).count() > len(sample) / 2]
     readings = {format: _read(values, format) for format in candidates}
@@ -95,4 +99,4 @@ def formats_that_fit(values: pl.Series, sample: pl.Series) -> list[str]:
 
 def _read(values: pl.Series, format: str) -> pl.Series:
     times = values.str.to_datetime(format, time_unit="us", strict=False)
-    return times.set((times.dt.year() < 1000).fill_null(False), None)
+    return times.set((times.dt.year() < 1000).fill_null(False), None)  # %Y takes 18 for the year 18
