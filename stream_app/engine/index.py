@@ -1,0 +1,103 @@
+"""A hash table that numbers keys in the order of their arrival."""
+
+import sys
+from typing import TypeVar
+
+import numpy as np
+from numpy import uint64
+from numpy.typing import NDArray
+
+from stream_app.jit import kernel, prefetch, subroutine
+from stream_app.keys import Keys
+
+Slots = NDArray[np.int64]
+A = TypeVar("A", bound=np.ndarray)
+
+_LOW = uint64(0xFFFFFFFF)
+_HALF = uint64(32)
+_AHEAD = 16  # rows between asking memory for a bucket and reading it
+
+
+def with_room(array: A, used: int, needed: int) -> A:
+    """The array, or a longer copy. Untouched pages cost no memory, so it grows in large steps."""
+    if needed <= len(array):
+        return array
+    grown = np.zeros((needed * (8 if array.nbytes < 1 << 26 else 2), *array.shape[1:]), array.dtype)
+    grown[:used] = array[:used]
+    return grown  # type: ignore[return-value]
+
+
+class Index:
+    def __init__(self, horizon: int = sys.maxsize) -> None:
+        """A key that is more than `horizon` new keys old counts as new again."""
+        self.count = 0
+        self.keys = np.zeros((0, 2), uint64)
+        self._horizon = horizon
+        self._buckets = np.zeros(16, uint64)  # 32 bits of the hash, then the slot plus one; 0 is empty
+
+    @property
+    def nbytes(self) -> int:
+        return 16 * self.count + self._buckets.nbytes
+
+    def locate(self, keys: Keys, slots: Slots) -> None:
+        """Fill in each key's slot, giving new keys the next ones. A missing key gets -1."""
+        needed = self.count + len(keys)
+        self.keys = with_room(self.keys, self.count, needed)
+        if 3 * needed > 2 * len(self._buckets):
+            size = 1 << (needed * (4 if needed < 1 << 20 else 3) // 2).bit_length()
+            old, self._buckets = self._buckets, np.zeros(size, uint64)
+            _rehash(old, self._buckets)
+        self.count = _locate(self._buckets, self.keys, self.count, self._horizon, keys, slots)
+
+
+@subroutine
+def _hash(keys: Keys, row: int) -> uint64:
+    mixed = (keys[row, 0] ^ (keys[row, 0] >> _HALF)) * uint64(0x9E3779B97F4A7C15) + keys[row, 1]
+    mixed = (mixed ^ (mixed >> _HALF)) * uint64(0xD6E8FEB86659FD93)
+    return ((mixed ^ (mixed >> _HALF)) * uint64(0xD6E8FEB86659FD93)) >> _HALF
+
+
+@subroutine
+def _home(hashed: uint64, buckets: NDArray[np.uint64]) -> uint64:
+    """By the top bits, so that rehashing walks both tables from end to end."""
+    return (hashed * uint64(len(buckets))) >> _HALF
+
+
+@kernel
+def _locate(
+    buckets: NDArray[np.uint64], known: Keys, count: int, horizon: int, keys: Keys, slots: Slots
+) -> int:
+    mask = uint64(len(buckets) - 1)
+    for row in range(len(keys)):
+        if row + _AHEAD < len(keys):
+            prefetch(buckets, np.int64(_home(_hash(keys, row + _AHEAD), buckets)))
+            nearer = buckets[_home(_hash(keys, row + _AHEAD // 2), buckets)] & _LOW
+            prefetch(known, 2 * np.int64(nearer) - 2)
+        if keys[row, 1] == 0:
+            slots[row] = -1
+            continue
+        hashed = _hash(keys, row)
+        at, slot = _home(hashed, buckets), -1
+        while buckets[at] != 0:
+            if buckets[at] >> _HALF == hashed:
+                other = np.int64(buckets[at] & _LOW) - 1
+                if known[other, 0] == keys[row, 0] and known[other, 1] == keys[row, 1]:
+                    slot = other
+                    break
+            at = (at + uint64(1)) & mask
+        if slot < 0 or count - slot > horizon:
+            slot, count = count, count + 1
+            known[slot, 0], known[slot, 1] = keys[row, 0], keys[row, 1]
+            buckets[at] = (hashed << _HALF) | uint64(count)
+        slots[row] = slot
+    return count
+
+
+@kernel
+def _rehash(old: NDArray[np.uint64], buckets: NDArray[np.uint64]) -> None:
+    for index in range(len(old)):
+        if old[index] != 0:
+            at = _home(old[index] >> _HALF, buckets)
+            while buckets[at] != 0:
+                at = (at + uint64(1)) & uint64(len(buckets) - 1)
+            buckets[at] = old[index]

@@ -1,0 +1,125 @@
+"""Which series a spec's features need, and what each feature reads from them.
+
+A series holds one timeline of (time, value) for each key. Features share a series where they can.
+"""
+
+from dataclasses import dataclass, field
+from math import inf, nan
+from typing import NamedTuple
+
+from stream_app.engine.advance import Retention
+from stream_app.engine.summary import AGGREGATIONS, COUNT, FIRST_TIME, HIGH, LAST_TIME, LOW, STD, SUM
+from stream_app.expressions import Expression
+from stream_app.spec import TEXT_KINDS, Feature, Spec
+
+Fields = tuple[str, ...]
+DEFAULT_TEXT = -1.0  # the code that stands for a text feature's default
+
+
+class Identity(NamedTuple):
+    role: str  # values, pairs (of key and `of`), neighbours (the same, for distinct) or coverage
+    stream: int
+    by: Fields
+    where: str
+    of: str
+    width_us: float = 0.0
+
+
+class Read(NamedTuple):
+    lookup: Fields
+    near_us: float
+    far_us: float
+    how: int
+    default: float
+    name: str
+
+
+@dataclass
+class Series:
+    identity: Identity
+    where: Expression | None
+    reads: list[Read] = field(default_factory=list)
+    watched: list[Fields] = field(default_factory=list)  # lookups that are checked for lateness
+    reach_us: float = 0.0
+    expires: bool = True
+
+    @property
+    def lookups(self) -> list[Fields]:
+        return list(dict.fromkeys([self.identity.by, *self.watched, *(read.lookup for read in self.reads)]))
+
+    def retention(self, spec: Spec) -> Retention:
+        events = spec.events
+        lateness_us = events.lateness.us if self.identity.stream < 2 else events.max_delay.us
+        detailed = any(read.how in (STD, LOW, HIGH) for read in self.reads)
+        idle_us = events.max_delay.us + self.reach_us
+        return Retention(lateness_us, lateness_us + self.reach_us, idle_us, self.expires, detailed)
+
+
+class Plan:
+    """Depends on the history definitions alone, not on their order, since series are stored by number."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._series: dict[Identity, Series] = {}
+        self.guards: dict[str, tuple[Identity, Fields]] = {}  # where each `distinct` learns that it is late
+        features = sorted((spec.joins | spec.history).items())
+        for name, feature in sorted(features, key=lambda item: not self._needs_values(item[1])):
+            self._add(name, feature)
+        order = {"values": 0, "pairs": 1, "neighbours": 2, "coverage": 3}
+        self.series = sorted(self._series.values(), key=lambda one: (order[one.identity.role], one.identity))
+        for series in self.series:
+            series.reads.sort(key=lambda read: read[:3])
+
+    def _needs_values(self, feature: Feature) -> bool:
+        return feature.agg not in ("count", "since_last", "since_first", "seen", "distinct")
+
+    def _always_present(self, name: str) -> bool:
+        return name in self._spec.fields and not self._spec.fields[name].optional
+
+    def _find(self, feature: Feature, role: str, of: str, width_us: float = 0.0) -> Series:
+        where = self._spec.filters[feature.where] if feature.where else None
+        stream = self._spec.streams.index(feature.stream)
+        identity = Identity(role, stream, feature.key, where.canonical if where else "", of, width_us)
+        if not of:  # any series that records every such event has the times
+            for other, series in self._series.items():
+                if other._replace(of="") == identity and self._always_present(other.of):
+                    return series
+        return self._series.setdefault(identity, Series(identity, where))
+
+    def _add(self, name: str, feature: Feature) -> None:
+        of, window = feature.of or "", feature.window
+        near_us = float(feature.lag.us + (feature.ties == "exclude"))
+        far_us = float(feature.lag.us + window.us) if window else inf
+        reach_us = max(far_us, near_us) if window else near_us
+        if feature.default is None:
+            default = 0.0 if feature.agg in ("count", "sum", "distinct", "seen") else nan
+        else:
+            default = DEFAULT_TEXT if self._spec.kinds[name] in TEXT_KINDS else float(feature.default)
+
+        if feature.agg == "distinct":
+            neighbours = self._find(feature, "neighbours", of)
+            neighbours.reach_us = max(neighbours.reach_us, reach_us)
+            neighbours.expires &= window is not None
+            neighbours.reads = [
+                Read(feature.key, 0.0, inf, COUNT, 0.0, "known"),
+                Read(feature.key, 0.0, inf, LAST_TIME, nan, "before"),
+                Read(feature.key, -inf, -1.0, FIRST_TIME, nan, "after"),
+            ]
+            series = self._find(feature, "coverage", of, far_us - near_us)
+            read, reach_us = Read(feature.lookup, near_us, inf, SUM, 0.0, name), near_us
+        elif feature.agg == "seen":
+            series = self._find(feature, "pairs", of)
+            read = Read(feature.lookup, near_us, far_us, COUNT, default, name)
+        else:
+            only_times = not self._needs_values(feature) and self._always_present(of)
+            series = self._find(feature, "values", "" if only_times else of)
+            read = Read(feature.lookup, near_us, far_us, AGGREGATIONS[feature.agg], default, name)
+        series.reads.append(read)
+        series.reach_us = max(series.reach_us, reach_us)
+        series.expires &= window is not None
+
+        if feature.agg in ("distinct", "seen"):
+            series = self._find(feature, "values", "")
+        series.watched.append(feature.lookup)
+        if feature.agg == "distinct":
+            self.guards[name] = series.identity, feature.lookup

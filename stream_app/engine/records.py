@@ -1,0 +1,112 @@
+"""Timelines as stored records, each a run of little-endian float64 words.
+
+A head record is (time, value) for a key with one event. Otherwise it is the trunk followed by the entries of
+its root. Every other node is a page record of its entries. Stored branches name children by page number.
+Only changed nodes are written, so no record grows with the number of a key's events.
+"""
+
+from numpy import int64
+
+from stream_app.columns import Numbers
+from stream_app.engine import tree
+from stream_app.engine.arena import (
+    CHILD,
+    CHILD_WORDS,
+    DELETED,
+    DIRTY,
+    EMPTY,
+    ENTRIES,
+    EVENT_WORDS,
+    HEIGHT,
+    LAST_PAGE,
+    LEAF_WORDS,
+    PAGE,
+    ROOT,
+    TREE,
+    USED,
+    copy,
+    new_node,
+    release_node,
+    whole,
+)
+from stream_app.engine.index import Slots
+from stream_app.jit import kernel, subroutine
+
+# A list of nodes to write or to read: for each, its address (or the address to put it at) and height.
+Nodes = Slots
+
+
+@kernel
+def dump(arena: Numbers, heads: Numbers, slots: Slots, words: Numbers, ends: Slots, pages: Nodes) -> int:
+    """Write a record for each slot, then for each changed or deleted page. An empty record is a deletion.
+
+    Returns the number of pages, and leaves their page numbers in `pages[:, 0]`.
+    """
+    end = count = done = int64(0)
+    while done < len(slots) + count:
+        node = height = 0
+        if done >= len(slots):
+            node, height = pages[done - len(slots), 0], pages[done - len(slots), 1]
+            pages[done - len(slots), 0] = whole(arena, node + PAGE)
+        elif heads[2 * slots[done]] == TREE:
+            trunk = whole(heads, 2 * slots[done] + 1)
+            copy(arena, trunk, words, end, int64(ROOT))
+            node, height, end = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT), end + ROOT
+        elif heads[2 * slots[done]] != EMPTY:
+            copy(heads, 2 * slots[done], words, end, int64(EVENT_WORDS))
+            end += EVENT_WORDS
+        if node:
+            used = whole(arena, node + USED)
+            copy(arena, node + ENTRIES, words, end, used)
+            for at in range(end + CHILD, end + used if height else 0, CHILD_WORDS):
+                child = whole(words, at)
+                if not arena[child + PAGE]:
+                    arena[child + PAGE] = arena[LAST_PAGE] = arena[LAST_PAGE] + 1
+                if arena[child + DIRTY]:
+                    pages[count, 0], pages[count, 1], arena[child + DIRTY] = child, height - 1, 0.0
+                    count += 1
+                words[at] = arena[child + PAGE]
+            end += used
+        ends[done], done = end, done + 1
+
+    while arena[DELETED]:
+        node = whole(arena, int64(DELETED))
+        pages[count, 0], ends[len(slots) + count] = whole(arena, node + PAGE), end
+        arena[DELETED], arena[node + PAGE] = arena[node], 0.0
+        release_node(arena, node)
+        count += 1
+    return count
+
+
+@kernel
+def load(arena: Numbers, heads: Numbers, targets: Nodes, words: Numbers, ends: Slots, wanted: Nodes) -> int:
+    """Read head records (a slot, and a height of -1) or pages. Returns the number of pages now wanted."""
+    count = start = int64(0)
+    for record in range(len(targets)):
+        target, height, end = targets[record, 0], targets[record, 1], ends[record]
+        if height >= 0:
+            node = new_node(arena, height, int64(LEAF_WORDS))
+            arena[node + PAGE], arena[node + DIRTY], arena[target] = arena[target], 0.0, node
+            count = _fill(arena, node, height, words, start, end, wanted, count)
+        elif end - start == EVENT_WORDS:
+            heads[2 * target], heads[2 * target + 1] = words[start], words[start + 1]
+        else:
+            height = whole(words, start + HEIGHT)
+            trunk = tree.plant(arena, height, end - start - ROOT)
+            copy(words, start, arena, trunk, int64(ROOT))
+            heads[2 * target], heads[2 * target + 1] = TREE, trunk
+            count = _fill(arena, whole(arena, trunk + ROOT), height, words, start + ROOT, end, wanted, count)
+        start = end
+    return count
+
+
+@subroutine
+def _fill(
+    arena: Numbers, node: int, height: int, words: Numbers, start: int, end: int, wanted: Nodes, count: int
+) -> int:
+    arena[node + USED] = end - start
+    copy(words, start, arena, node + ENTRIES, end - start)
+    for at in range(CHILD, end - start if height else 0, CHILD_WORDS):
+        wanted[count, 0], wanted[count, 1] = node + ENTRIES + at, height - 1
+        count += 1
+    return count

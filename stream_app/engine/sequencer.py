@@ -1,0 +1,139 @@
+"""The two decisions that need every event: which ids are repeats, and how far time has advanced."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.columns import AT, STREAM, Columns, Numbers, length, take
+from stream_app.engine.index import Index
+from stream_app.engine.store import SEQUENCER, Change
+from stream_app.jit import kernel
+from stream_app.keys import Keys
+from stream_app.spec import Spec
+
+CLOCK = "_clock"
+
+# The stream clock moves once in each block of transactions, to the time that all but a few of them have
+# reached. A leap of more than `max_delay` must last for many blocks before it is believed. So wrong
+# timestamps can delay the removal of old state, but cannot bring it forward.
+BLOCK, STRAGGLERS, BLOCKS_TO_LEAP = 256, 15, 4096
+_NOW, _SEEN, _DOUBTED, _EARLIEST = range(4)
+
+_IDS_PER_RECORD = 120
+_NO_ROWS = np.empty(0, np.intp)
+
+
+class Sequencer:
+    def __init__(self, spec: Spec) -> None:
+        self._events = spec.events
+        self._clock = np.array([-np.inf, 0, 0, *[np.inf] * (STRAGGLERS + 1)])
+        horizon = spec.events.repeat_horizon
+        self._recent = [_RecentIds(SEQUENCER + bytes([stream]), horizon) for stream in range(2)]
+
+    def admit(self, batch: Columns) -> tuple[Columns, NDArray[np.intp]]:
+        """The batch without repeated ids and with the stream clock; and the rows that were repeats."""
+        repeats = self._repeats(batch) if self._events.id in batch else _NO_ROWS
+        if len(repeats):
+            batch = take(batch, np.delete(np.arange(length(batch)), repeats))
+        clocks = np.empty(length(batch))
+        _tick(self._clock, float(self._events.max_delay.us), batch[STREAM], batch[AT], clocks)
+        return {**batch, CLOCK: clocks}, repeats
+
+    def changes(self) -> list[Change]:
+        return [(SEQUENCER, self._clock.tobytes()), *self._recent[0].changes(), *self._recent[1].changes()]
+
+    def restore(self, records: Mapping[bytes, bytes]) -> None:
+        if SEQUENCER in records:
+            self._clock = np.frombuffer(records[SEQUENCER]).copy()
+        for recent in self._recent:
+            recent.restore(records)
+
+    def _repeats(self, batch: Columns) -> NDArray[np.intp]:
+        keys, streams = batch[self._events.id or ""].keys, batch[STREAM]
+        if not np.count_nonzero(streams):
+            return self._recent[0].add(keys)
+        found = []
+        for stream, recent in enumerate(self._recent):
+            rows = np.flatnonzero(streams == stream)
+            found.append(rows[recent.add(keys[rows])])
+        return np.sort(np.concatenate(found))
+
+
+class _RecentIds:
+    """The last `horizon` accepted ids of one stream, stored in numbered records."""
+
+    def __init__(self, prefix: bytes, horizon: int) -> None:
+        self._prefix, self._horizon = prefix, horizon
+        self._index = Index(horizon)
+        self._forgotten = 0  # ids that came before those in the index
+        self._saved = range(0)  # the ids in stored records, counted from the start of the stream
+
+    def add(self, keys: Keys) -> NDArray[np.intp]:
+        """Remember the new ids, and return the rows of the others."""
+        if self._index.count > self._horizon * 3 // 2 + _IDS_PER_RECORD:
+            first = self._needed().start
+            self._reindex(self._index.keys[first - self._forgotten : self._index.count], first)
+        before, slots = self._index.count, np.empty(len(keys), np.int64)
+        self._index.locate(keys, slots)
+        if self._index.count - before == len(keys):
+            return _NO_ROWS
+        highest = np.maximum.accumulate(np.concatenate([[before - 1], slots]))
+        return np.flatnonzero((slots <= highest[:-1]) & (slots >= 0))
+
+    def changes(self) -> list[Change]:
+        saved, needed = self._saved, self._needed()
+        if needed.stop == saved.stop:
+            return []
+        self._saved = needed
+        stale = range(saved.start, min(saved.stop, needed.start), _IDS_PER_RECORD)
+        fresh = range(
+            max(needed.start, saved.stop - saved.stop % _IDS_PER_RECORD), needed.stop, _IDS_PER_RECORD
+        )
+        ids = self._index.keys[: self._index.count]
+        return [(self._key(first), None) for first in stale] + [
+            (self._key(first), ids[first - self._forgotten :][:_IDS_PER_RECORD].tobytes()) for first in fresh
+        ]
+
+    def restore(self, records: Mapping[bytes, bytes]) -> None:
+        if names := sorted(key for key in records if key.startswith(self._prefix)):
+            ids = np.frombuffer(bytearray().join(records[name] for name in names), np.uint64).reshape(-1, 2)
+            first = int.from_bytes(names[0][len(self._prefix) :])
+            self._reindex(ids, first)
+            self._saved = range(first, first + len(ids))
+
+    def _needed(self) -> range:
+        total = self._forgotten + self._index.count
+        first = max(total - self._horizon, 0)
+        return range(first - first % _IDS_PER_RECORD, total)
+
+    def _reindex(self, ids: Keys, first: int) -> None:
+        self._index, self._forgotten = Index(self._horizon), first
+        self._index.locate(ids, np.empty(len(ids), np.int64))
+
+    def _key(self, first: int) -> bytes:
+        return self._prefix + first.to_bytes(8)
+
+
+@kernel
+def _tick(clock: Numbers, max_delay_us: float, streams: Numbers, times: Numbers, out: Numbers) -> None:
+    last = len(clock) - 1
+    for row in range(len(out)):
+        out[row] = clock[_NOW]
+        if streams[row] != 0:
+            continue
+        if times[row] < clock[last]:  # keep the earliest times of the block, sorted
+            at = last
+            while at > _EARLIEST and clock[at - 1] > times[row]:
+                clock[at] = clock[at - 1]
+                at -= 1
+            clock[at] = times[row]
+        clock[_SEEN] += 1
+        if clock[_SEEN] == BLOCK:
+            leap = max_delay_us < clock[last] - clock[_NOW] < np.inf
+            clock[_DOUBTED] = (clock[_DOUBTED] + 1) % BLOCKS_TO_LEAP if leap else 0
+            if clock[_DOUBTED] == 0:
+                clock[_NOW] = max(clock[_NOW], clock[last])
+            clock[_SEEN] = 0
+            for at in range(_EARLIEST, len(clock)):
+                clock[at] = np.inf

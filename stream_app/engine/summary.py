@@ -1,0 +1,112 @@
+"""What every aggregation needs to know about a run of events.
+
+Summaries are only ever merged, never subtracted, so a value that has left a window leaves no residue.
+"""
+
+import math
+
+from numpy import uint64
+
+from stream_app.columns import Numbers
+from stream_app.jit import subroutine
+
+Summary = tuple[float, float, float, float, float, float, float, float]
+
+# SPREAD is the sum of squared distances from the mean. It, LOW and HIGH are kept only where `detailed`.
+FIRST_TIME, LAST_TIME, LAST_VALUE, COUNT, SUM, SPREAD, LOW, HIGH = range(8)
+SUMMARY_WORDS = 8
+NOTHING = (math.inf, -math.inf, 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf)
+
+MEAN, STD, SINCE_FIRST, SINCE_LAST = range(8, 12)
+AGGREGATIONS = {"count": COUNT, "sum": SUM, "mean": MEAN, "std": STD, "min": LOW, "max": HIGH}
+AGGREGATIONS |= {"last": LAST_VALUE, "since_first": SINCE_FIRST, "since_last": SINCE_LAST}
+
+
+@subroutine
+def of_event(time: float, value: float) -> Summary:
+    return time, time, value, 1.0, value, 0.0, value, value
+
+
+@subroutine
+def merge(a: Summary, b: Summary, detailed: bool) -> Summary:
+    """Where their last times are equal, `b` is the later."""
+    count, spread = a[COUNT] + b[COUNT], a[SPREAD] + b[SPREAD]
+    if detailed and a[COUNT] > 0 and b[COUNT] > 0:
+        gap = b[SUM] / b[COUNT] - a[SUM] / a[COUNT]
+        spread += gap * gap * (a[COUNT] * b[COUNT] / count)
+    return (
+        min(a[FIRST_TIME], b[FIRST_TIME]),
+        max(a[LAST_TIME], b[LAST_TIME]),
+        b[LAST_VALUE] if b[LAST_TIME] >= a[LAST_TIME] else a[LAST_VALUE],
+        count,
+        a[SUM] + b[SUM],
+        spread,
+        min(a[LOW], b[LOW]),
+        max(a[HIGH], b[HIGH]),
+    )
+
+
+@subroutine
+def of_events(words: Numbers, start: int, stop: int, low: float, high: float, detailed: bool) -> Summary:
+    """Summarise those of the sorted (time, value) pairs in words[start:stop] whose time is in [low, high]."""
+    while stop > start and words[uint64(stop - 2)] > high:
+        stop -= 2
+    at, total = stop, 0.0
+    while at > start and words[uint64(at - 2)] >= low:
+        total += words[uint64(at - 1)]
+        at -= 2
+    if at == stop:
+        return NOTHING
+    count, spread, least, most = float((stop - at) >> 1), 0.0, math.inf, -math.inf
+    if detailed:
+        mean = total / count
+        for place in range(at + 1, stop, 2):
+            value = words[uint64(place)]
+            spread += (value - mean) * (value - mean)
+            least, most = min(least, value), max(most, value)
+    return (
+        words[uint64(at)],
+        words[uint64(stop - 2)],
+        words[uint64(stop - 1)],
+        count,
+        total,
+        spread,
+        least,
+        most,
+    )
+
+
+@subroutine
+def load(words: Numbers, at: int) -> Summary:
+    return (
+        words[uint64(at)],
+        words[uint64(at + 1)],
+        words[uint64(at + 2)],
+        words[uint64(at + 3)],
+        words[uint64(at + 4)],
+        words[uint64(at + 5)],
+        words[uint64(at + 6)],
+        words[uint64(at + 7)],
+    )
+
+
+@subroutine
+def save(words: Numbers, at: int, summary: Summary) -> None:
+    for offset in range(SUMMARY_WORDS):
+        words[uint64(at + offset)] = summary[offset]
+
+
+@subroutine
+def aggregate(summary: Summary, how: int, now: float, default: float) -> float:
+    count = summary[COUNT]
+    if count == 0 or (count == 1 and how == STD):
+        return default
+    if how < SUMMARY_WORDS:
+        value = summary[how]
+    elif how == MEAN:
+        value = summary[SUM] / count
+    elif how == STD:
+        value = 0.0 if summary[LOW] == summary[HIGH] else math.sqrt(summary[SPREAD] / (count - 1))
+    else:
+        value = (now - (summary[FIRST_TIME] if how == SINCE_FIRST else summary[LAST_TIME])) / 1e6
+    return value if abs(value) < math.inf else math.nan

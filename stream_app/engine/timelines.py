@@ -1,0 +1,172 @@
+"""The timelines of every key of one series: a write-back cache over the store."""
+
+import struct
+from collections.abc import Sequence
+from itertools import compress, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.columns import Numbers
+from stream_app.engine import records
+from stream_app.engine.advance import Flags, Retention, advance
+from stream_app.engine.arena import (
+    BRANCH_WORDS,
+    CHILD_WORDS,
+    EMPTY,
+    ENTRIES,
+    EVENT_WORDS,
+    LAST_PAGE,
+    LEAF_WORDS,
+    RESERVED,
+    ROOM_PER_EVENT,
+    ROOT,
+    TOP,
+    TRUNK_WORDS,
+)
+from stream_app.engine.index import Index, Slots, with_room
+from stream_app.engine.store import COUNTERS, HEAD, PAGE, Change, Store
+from stream_app.errors import HithertoError
+from stream_app.keys import Keys
+
+_COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
+_NO_READS = np.empty((0, 5))
+
+
+class Timelines:
+    def __init__(self, number: int, retention: Retention, store: Store | None) -> None:
+        self._name = number.to_bytes(2)
+        self._retention, self._rules = retention, np.array(retention, np.float64)
+        self._store = store
+        found = store.scan(COUNTERS + self._name, 1) if store else []
+        self._counters = dict(found).get(COUNTERS + self._name)
+        last_page, self._swept = _COUNTERS.unpack(self._counters) if self._counters else (0.0, -np.inf)
+        self._sweep_from: bytes | None = None
+        self._clock = -np.inf
+        self._reset(last_page)
+
+    @property
+    def nbytes(self) -> int:
+        return self._index.nbytes + 17 * self._index.count + 8 * int(self._arena[TOP])
+
+    def evict(self) -> None:
+        """Empty the cache. Every change must be in the store."""
+        self._reset(self._arena[LAST_PAGE])
+
+    def advance(
+        self,
+        reads: Numbers,
+        lookups: Sequence[Keys],
+        reading: Flags,
+        times: Numbers,
+        clocks: Numbers,
+        new_times: Numbers,
+        new_values: Numbers,
+    ) -> tuple[Numbers, NDArray[np.uint8]]:
+        """Each row's reads and marks, from before its own new events were recorded under the first lookup."""
+        slots = np.empty((len(lookups), len(times)), np.int64)
+        for lookup, keys in enumerate(lookups):
+            self._locate(keys, slots[lookup])
+        out, marks = np.empty((len(reads), len(times))), np.zeros(slots.shape, np.uint8)
+        row = 0
+        while row < len(times):
+            self._reserve(ROOM_PER_EVENT * len(lookups))
+            state = self._arena, self._heads, self._dirty, self._rules
+            row = advance(
+                *state, reads, slots, reading, times, clocks, new_times, new_values, out, marks, row
+            )
+            self._clock = clocks[-1]
+        if self._swept == -np.inf:
+            self._swept = clocks[clocks > -np.inf].min(initial=np.inf) if self._clock > -np.inf else -np.inf
+        return out, marks
+
+    def changes(self) -> list[Change]:
+        self._sweep()
+        slots = np.flatnonzero(self._dirty[: self._index.count])
+        slots = slots[np.argsort(self._index.keys[slots, 0].byteswap())]  # RocksDB writes sorted keys faster
+        self._dirty[slots] = False
+        used = int(self._arena[TOP])
+        words = np.empty(used + EVENT_WORDS * len(slots))
+        pages = np.empty((used // LEAF_WORDS, 2), np.int64)
+        ends = np.empty(len(slots) + len(pages), np.int64)
+        count = records.dump(self._arena, self._heads, slots, words, ends, pages)
+
+        bounds = [0, *(8 * ends[: len(slots) + count]).tolist()]
+        data = words[: bounds[-1] // 8].tobytes()
+        names = self._keys(HEAD, self._index.keys[slots]) + self._keys(PAGE, pages[:count, :1].astype(">u8"))
+        changes: list[Change] = list(
+            zip(names, [data[a:b] or None for a, b in pairwise(bounds)], strict=True)
+        )
+        counters = _COUNTERS.pack(self._arena[LAST_PAGE], self._swept)
+        if counters != self._counters:
+            self._counters = counters
+            changes.append((COUNTERS + self._name, counters))
+        return changes
+
+    def _reset(self, last_page: float) -> None:
+        self._index = Index()
+        self._heads, self._dirty = np.zeros(0), np.zeros(0, bool)
+        self._arena = np.zeros(RESERVED)
+        self._arena[TOP], self._arena[LAST_PAGE] = RESERVED, last_page
+        self._all_cached = self._counters is None
+
+    def _reserve(self, words: int) -> None:
+        used = int(self._arena[TOP])
+        self._arena = with_room(self._arena, used, used + words)
+
+    def _keys(self, kind: bytes, rows: np.ndarray) -> list[bytes]:
+        width = rows.shape[1] * rows.itemsize
+        names = np.empty((len(rows), 3 + width), np.uint8)
+        names[:, :3], names[:, 3:] = list(kind + self._name), np.ascontiguousarray(rows).view(np.uint8)
+        return names.view(f"V{3 + width}").ravel().tolist()
+
+    def _locate(self, keys: Keys, slots: Slots) -> None:
+        before = self._index.count
+        self._index.locate(keys, slots)
+        if (after := self._index.count) == before:
+            return
+        self._heads = with_room(self._heads, 2 * before, 2 * after)
+        self._dirty = with_room(self._dirty, before, after)
+        self._heads[2 * before : 2 * after] = EMPTY
+        if self._store and not self._all_cached:
+            order = before + np.argsort(self._index.keys[before:after, 0].byteswap())
+            found = self._store.get(self._keys(HEAD, self._index.keys[order]))
+            if any(found):
+                stored = order[np.fromiter(map(bool, found), bool, len(found))]
+                self._load(self._store, np.column_stack([stored, np.full(len(stored), -1)]), found)
+
+    def _load(self, store: Store, targets: records.Nodes, found: list[bytes | None]) -> None:
+        """Read whole trees, one level at a time."""
+        while len(targets):
+            values = list(filter(None, found))
+            if len(values) != len(targets):
+                raise HithertoError("the stored state lacks one of its pages; delete the state folder")
+            ends = np.cumsum(np.fromiter(map(len, values), np.int64, len(values))) // 8
+            words = np.frombuffer(bytearray().join(values))
+            wanted = np.empty((len(words) // CHILD_WORDS, 2), np.int64)
+            self._reserve(len(values) * (TRUNK_WORDS + ENTRIES + BRANCH_WORDS))
+            targets = wanted[: records.load(self._arena, self._heads, targets, words, ends, wanted)]
+            found = (
+                store.get(self._keys(PAGE, self._arena[targets[:, :1]].astype(">u8"))) if len(targets) else []
+            )
+
+    def _sweep(self) -> None:
+        """Retire idle keys in the store, a stretch at a time, faster than new keys arrive."""
+        cutoff, prefix = self._clock - self._retention.idle_us, HEAD + self._name
+        if self._sweep_from is None and cutoff > self._swept + self._retention.idle_us / 8:
+            self._sweep_from = prefix
+        if self._store is None or self._sweep_from is None:
+            return
+        limit = 1000 + 2 * int(np.count_nonzero(self._dirty[: self._index.count]))
+        found = [
+            record for record in self._store.scan(self._sweep_from, limit) if record[0].startswith(prefix)
+        ]
+        self._sweep_from = found[-1][0] + b"\0" if len(found) == limit else None
+        if self._sweep_from is None:
+            self._swept = cutoff
+        newest = np.frombuffer(b"".join(value[:8] for _, value in found))
+        shrinks = [bool(self._retention.expires) or len(value) > 8 * ROOT for _, value in found]
+        if idle := list(compress(found, (newest < cutoff) & np.array(shrinks, bool))):
+            keys = np.frombuffer(bytearray().join(key[3:] for key, _ in idle), np.uint64).reshape(-1, 2)
+            clocks, nothing = np.full(len(keys), self._clock), np.empty((0, len(keys)))
+            self.advance(_NO_READS, [keys], np.zeros(len(keys), bool), clocks, clocks, nothing, nothing)

@@ -1,0 +1,142 @@
+"""Random specs on random streams, against the oracle and against other ways of running the same stream."""
+
+import random
+from itertools import pairwise
+
+import pytest
+
+from stream_app.engine import Engine, History, Sequencer, derive, join, pack
+from tests import oracle
+from tests.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run, to_batch, to_rows
+
+NUMERIC = ["sum", "mean", "std", "min", "max"]
+OTHERS = ["count", "distinct", "last", "since_last", "since_first", "seen"]
+LATENESS = 6 * HOUR
+
+
+def random_feature(rng, agg):
+    of = rng.choice(["amount", "fee"] if agg in NUMERIC else ["amount", "fee", "device", "payee"])
+    by, match = rng.choice(
+        [
+            ('"account"', None),
+            ('"account"', None),
+            ('"payee"', None),
+            ('"payee"', '"account"'),
+            ('["account", "payee"]', None),
+            ('["account", "payee"]', '["payee", "account"]'),
+        ]
+    )
+    text = agg == "last" and of in ("device", "payee")
+    options = {
+        "by": by,
+        "match": match,
+        "agg": f'"{agg}"',
+        "of": None if agg in ("count", "since_last", "since_first") and rng.random() < 0.6 else f'"{of}"',
+        "window": rng.choice([None, '"0s"', '"1h"', '"5h"', '"2d"', '"20d"']),
+        "lag": rng.choice([None, None, '"1h"', '"1d"']),
+        "ties": rng.choice([None, '"exclude"']),
+        "where": rng.choice([None, None, "\"device = 'a' or amount > 50\"", '"not fee < 3"']),
+        "default": rng.choice([None, None, '"none"' if text else "-7"]),
+        "stream": rng.choice([None, None, None, '"frauds"']),
+    }
+    return ", ".join(f"{key} = {value}" for key, value in options.items() if value)
+
+
+def random_case(seed, size):
+    """Times fall on a grid, so that ties and window edges are common."""
+    rng = random.Random(seed)
+    aggregations = rng.sample(NUMERIC + OTHERS, rng.choice([2, 11])) + rng.choices(NUMERIC + OTHERS, k=2)
+    features = {f"f{number}": random_feature(rng, agg) for number, agg in enumerate(aggregations)}
+    ids = rng.choice(["", 'id = "id"', 'id = "id"\nrepeat_horizon = 150'])
+    spec = make_spec(features, f'lateness = "6h"\nmax_delay = "8d"\n{ids}')
+    accounts = [f"k{n}" * (1 + n % 2 * 8) for n in range(rng.choice([2, 6, 60]))]
+    grid, pace, disorder = rng.choice([HOUR, HOUR // 4]), rng.choice([0.1, 0.5]), rng.choice([0, 0.05, 0.3])
+    events, now = [], 1_700_000_000 * SECOND
+    for number in range(size):
+        now += grid * (rng.random() < pace)
+        account, payee = (accounts[int(len(accounts) * rng.random() ** 3)] for _ in range(2))
+        delay = grid * rng.choice([1, 5, 6, 7, 24, 25, 100, 900]) + rng.choice([0, 0, 1, -1])
+        at = now - delay * (rng.random() < disorder) + (rng.random() < disorder / 100) * 30_000 * DAY
+        if rng.random() < 0.05:
+            status, ceiling = rng.choice(["active", "gelöscht", None]), rng.choice([5.0, 9.0, None])
+            events.append({"_stream": 2, "_at": at, "holder": account, "status": status, "ceiling": ceiling})
+            continue
+        events.append(
+            {
+                "_stream": int(rng.random() < 0.2),
+                "_at": at,
+                "id": str(rng.randrange(number + 1) if rng.random() < 0.1 else number),
+                "account": account,
+                "payee": rng.choice([payee] * 5 + [None]),
+                "device": rng.choice(["a", "b", "", None, f"d{number % 40}"]),
+                "amount": rng.choice([round(rng.uniform(0, 100), 2)] * 30 + [0.0, 20.0, 9.54e12]),
+                "fee": rng.choice([None, 0.1, 2.0, 3.0, 4.5]),
+            }
+        )
+    return rng, spec, events
+
+
+def batches(rng, events):
+    cuts = sorted(rng.choices(range(len(events)), k=rng.choice([3, 40])))
+    return [events[start:stop] for start, stop in pairwise([0, *cuts, len(events)])]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_features_are_exact_unless_the_event_is_late_and_then_exact_or_missing(seed):
+    _, spec, events = random_case(seed, 2500 if seed % 6 == 0 else 900)
+    rows, expected = run(spec, events), oracle.features(spec, events)
+    transactions = [event for event in oracle.accepted(spec, events) if event["_stream"] == 0]
+    newest = max_so_far(oracle.accepted(spec, events))
+    for number, (row, exact, event) in enumerate(zip(rows, expected, transactions, strict=True)):
+        for name, value in exact.items():
+            if not (row["late"] and row[name] is None):
+                assert row[name] == pytest.approx(value, rel=1e-9, abs=1e-9), (
+                    number,
+                    name,
+                    spec.history.get(name),
+                )
+        believable = newest[id(event)] < 3e15
+        if event["_at"] >= newest[id(event)] - LATENESS and believable:
+            assert not row["late"], number
+
+
+def max_so_far(events):
+    newest, found = 0, {}
+    for event in events:
+        found[id(event)] = newest
+        newest = max(newest, event["_at"])
+    return found
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_batches_restarts_and_evictions_change_no_bit(seed):
+    rng, spec, events = random_case(seed, 4000)
+    store, rows = MemoryStore(), []
+    engine = Engine(spec, store)
+    for batch in batches(rng, events):
+        rows += run(spec, batch, engine)
+        if rng.random() < 0.6:
+            engine.checkpoint()
+            if rng.random() < 0.5:
+                engine = Engine(spec, store, cache_bytes=rng.choice([0, 10**9]))
+    assert rows == run(spec, events)
+
+
+@pytest.mark.parametrize("seed", range(200, 210))
+def test_later_events_change_no_bit(seed):
+    rng, spec, events = random_case(seed, 1500)
+    earlier = run(spec, events[: rng.randrange(100, 1400)])
+    assert earlier
+    assert run(spec, events)[: len(earlier)] == earlier
+
+
+@pytest.mark.parametrize(("seed", "shards"), [(seed, [2, 3, 8][seed % 3]) for seed in range(300, 312)])
+def test_the_shard_count_changes_no_bit(seed, shards):
+    rng, spec, events = random_case(seed, 1500)
+    sequencer, rows = Sequencer(spec), []
+    histories = [History(spec, shard=shard, shards=shards) for shard in range(shards)]
+    for batch in batches(rng, events):
+        admitted, _ = sequencer.admit(to_batch(spec, batch))
+        prior = join([pack(history.advance(admitted)) for history in histories])
+        rows += to_rows(derive(spec, admitted, prior), [*spec.features, "late"])
+    assert rows == run(spec, events)
