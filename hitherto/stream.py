@@ -32,7 +32,7 @@ class Stream:
         self._scorer = Scorer(self.model, load(shadow) if shadow else None)
         self._decoders = {stream: Decoder(spec, stream) for stream in spec.streams}
         self._cleanup = ExitStack()
-        self._engine = Engine(spec, self._cleanup.enter_context(RocksStore.temporary()))
+        self._open: Engine | None = Engine(spec, self._cleanup.enter_context(RocksStore.temporary()))
 
     def __enter__(self) -> Self:
         return self
@@ -41,7 +41,14 @@ class Stream:
         self.close()
 
     def close(self) -> None:
+        self._open = None
         self._cleanup.close()
+
+    @property
+    def _engine(self) -> Engine:
+        if self._open is None:
+            raise InputError("the stream is closed")
+        return self._open
 
     def backfill(self, data: Sources, references: References = None) -> int:
         """Add past transactions to history without scoring them. Returns how many were accepted."""

@@ -1,5 +1,7 @@
 """The one scorer behind `score`, the worker and the Python API: engine rows in, decisions out."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from stream_app.columns import Columns, Text, length
@@ -15,6 +17,7 @@ SHADOW_SCORE, SHADOW_DECISION = "shadow_score", "shadow_decision"
 MAX_ERROR_LENGTH = 200
 
 _UNDECIDED = len(DECISIONS)
+_ROWS_PER_RETRY = 128
 _LONG_BATCH = 1024  # from here on, gathering strings in Polars beats building a list
 
 
@@ -46,8 +49,7 @@ class Scorer:
         scored[ERROR] = _sparse_text(errors, count)
 
         if self._shadow:
-            outcomes = np.full((count, 2), (np.nan, _UNDECIDED))
-            self._shadow.score(rows, outcomes)
+            outcomes = self._shadow.score(rows)
             scored[SHADOW_SCORE] = outcomes[:, 0].copy()
             failed = np.isnan(outcomes[:, 0]).nonzero()[0]
             scored[SHADOW_DECISION] = _decision_text(outcomes[:, 1].astype(np.int64), failed)
@@ -70,8 +72,15 @@ class Shadow:
             )
         self._derived = {name: derived for name, derived in spec.expressions.items() if name in needed}
 
-    def score(self, rows: Columns, outcomes: np.ndarray) -> None:
-        isolate(self._outcomes, rows, outcomes)
+    def score(self, rows: Columns) -> np.ndarray:
+        """Scores and decisions. A shadow that fails often loses more rows, so that it costs little time."""
+        count = length(rows)
+        outcomes = np.full((count, 2), (np.nan, _UNDECIDED))
+        with suppress(MemoryError):
+            isolate(
+                self._outcomes, rows, outcomes, calls=1 + 2 * count.bit_length() + count // _ROWS_PER_RETRY
+            )
+        return outcomes
 
     def _outcomes(self, rows: Columns) -> np.ndarray:
         own = dict(rows)

@@ -23,11 +23,11 @@ def demo(
         typer.Option(
             min=0,
             max=86_400,
-            help=f"With --broker: seconds to keep the console page up. {DEFAULT_STAY_S} in a terminal, else 0.",
+            help=f"With --broker: seconds that the console stays up. {DEFAULT_STAY_S} in a terminal, else 0.",
         ),
     ] = None,
 ) -> None:
-    """Simulate payments, train a model and score unseen ones: in this process, or over Kafka with --broker."""
+    """Simulate payments, train a model and score unseen ones: embedded, or over Kafka with --broker."""
     import asyncio
 
     from hitherto.demo.story import run

@@ -57,8 +57,7 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
 
     with App(cluster, folder, training.model) as app:
         with display.step("Backfill") as say:
-            app.backfill(folder / HISTORY)
-            app.start_worker()
+            app.start(folder / HISTORY)
             say(f"{history.height:,} past payments into a Faust worker's RocksDB table")
         with display.step("Stream") as say:
             started = time.perf_counter()

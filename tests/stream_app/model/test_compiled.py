@@ -27,7 +27,16 @@ from stream_app.model import model_frame
 from stream_app.model.compiler import compile_pipeline
 from stream_app.model.transformers import HashingEncoder, SkewLog
 from stream_app.spec import parse_spec
-from tests.model.helpers import CHANNELS, MERCHANTS, NUMBERS, SPEC, fit, make_rows, trees, usual_columns
+from tests.stream_app.model.helpers import (
+    CHANNELS,
+    MERCHANTS,
+    NUMBERS,
+    SPEC,
+    fit,
+    make_rows,
+    trees,
+    usual_columns,
+)
 
 spec = parse_spec(SPEC)
 pytestmark = pytest.mark.filterwarnings("ignore:::sklearn.feature_selection._univariate_selection")

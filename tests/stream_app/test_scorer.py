@@ -12,7 +12,7 @@ from stream_app.errors import InputError, SpecError
 from stream_app.model import Thresholds, model_frame, save_model
 from stream_app.scorer import Scorer
 from stream_app.spec import parse_spec
-from tests.model.helpers import SPEC, Fussy, fit, make_rows, save
+from tests.stream_app.model.helpers import SPEC, Fussy, fit, make_rows, save
 
 RULES = """
 [decisions]
@@ -135,6 +135,15 @@ def test_a_failing_shadow_changes_nothing(model, fussy):
     assert np.flatnonzero(np.isnan(scored.pop("shadow_score"))).tolist() == [4]
     assert encode(scored) == encode(Scorer(model).score(rows))
     assert scorer.shadow_failures == 1
+
+
+def test_a_shadow_that_always_fails_is_not_tried_row_by_row(model, fussy, monkeypatch):
+    calls, predict = [], fussy.predict
+    monkeypatch.setattr(fussy, "predict", lambda rows: calls.append(1) or predict(rows))
+    scorer = Scorer(model, fussy)
+    assert scorer.score(make_rows(2000) | {"amount": np.full(2000, 13.0)})["_error"].missing.all()
+    assert scorer.shadow_failures == 2000
+    assert len(calls) < 50
 
 
 def test_a_shadow_derives_its_own_features(model, tmp_path):

@@ -3,7 +3,7 @@ import pytest
 
 from stream_app.columns import Text, take
 from stream_app.model.drift import Tally
-from tests.model.helpers import fit, make_rows, save
+from tests.stream_app.model.helpers import fit, make_rows, save
 
 
 @pytest.fixture(scope="module")

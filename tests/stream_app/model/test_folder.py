@@ -11,7 +11,7 @@ import pytest
 from stream_app.errors import InputError
 from stream_app.model import Model, folder, model_frame, read_manifest
 from stream_app.model.predictor import Program
-from tests.model.helpers import SPEC, fit, make_rows, save
+from tests.stream_app.model.helpers import SPEC, fit, make_rows, save
 
 
 @pytest.fixture(scope="module")
