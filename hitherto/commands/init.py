@@ -75,7 +75,7 @@ def init(
         "label": roles.label,
         "id": roles.id,
         "amount": roles.amount,
-        "history by": ", ".join(roles.keys),
+        "history by": ", ".join(roles.keys) or "(none: name an account or a card with --key COLUMN)",
     }
     lines = [f"{role:<11}{columns or '(none)'}" for role, columns in found.items()]
     lines += [f"{'left out':<11}{column}: {why}" for column, why in roles.left_out.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
@@ -49,5 +50,10 @@ class Input(Struct, forbid_unknown_fields=True):
                 raise SpecError(f"input: {word!r} is listed twice under fraud, genuine and unknown")
         if events.label:
             for name in spec.fields:
-                if self.column(name) == self.column(events.label):
+                if simplified(self.column(name)) == simplified(self.column(events.label)):
                     raise SpecError(f"input.columns: {name!r} would be read from the label's column")
+
+
+def simplified(name: str) -> str:
+    """A column name without its case, spacing and punctuation, which do not matter in a file."""
+    return re.sub(r"[\W_]+", "", name).casefold()

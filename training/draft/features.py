@@ -32,9 +32,8 @@ def suggest(
         _velocity(features, key, amount, [window for window in _WINDOWS if Duration(window).us >= tick_us])
         if reports:
             _fraud_rate(features, key, delay)
-    payer, *others = keys
-    for other in others:
-        _pair(features, payer, other, amount)
+    for other in keys[1:]:
+        _pair(features, keys[0], other, amount)
     if clock:
         helpers = ["hour_sin", "hour_cos"] if tick_us < Duration("1d").us else []
         features.derived |= {

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 from stream_app.columns import Numbers, Text
 from stream_app.errors import InputError, nearest
 from stream_app.spec import Duration, Time, load_spec
-from stream_app.spec.input import Input
+from stream_app.spec.input import Input, simplified
 from training.audit.alone import restating
-from training.draft.survey import MOSTLY, Sampled, Survey
+from training.draft.survey import MAX_CATEGORIES, MOSTLY, Sampled, Survey
 from training.files.dates import TimeColumn, formats_that_fit
 from training.files.labels import INVALID, read_labels
-from training.files.tables import simplified
 
 _EVENT_WORDS = {"transaction", "trans", "txn", "tx", "event", "order", "payment", "purchase"}
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "dt", "epoch", "step", "at"}
@@ -103,8 +102,8 @@ def assign_roles(survey: Survey, options: Options) -> Roles:
         if column.kind == "id" and column.name != roles.id and not _is_event_id(column)
     ]
     keys = named["--key"] or sorted(ids, key=lambda column: not column.words & _PAYER_WORDS)[:_MAX_KEYS]
-    if not keys:
-        raise InputError("found no account, card or other key to keep history by; name one with --key COLUMN")
+    if not keys:  # a category of many values, such as a postcode, is the next best thing
+        keys = [column for column in kept if column.kind == "category" and column.distinct > MAX_CATEGORIES]
     roles.keys = [column.name for column in keys]
     if {column.mark for column in kept} - {None} == {","}:
         roles.input = replace(roles.input, decimal=",")

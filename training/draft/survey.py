@@ -20,10 +20,10 @@ from training.files.sources import Table
 from training.files.tables import Chunk, Raw, Wanted
 
 SAMPLE_CHUNKS = 16
+MAX_CATEGORIES = 200
 MOSTLY = 0.9  # a few stray values do not change what a column is
 
 _SAMPLE_CELLS = 20_000_000
-_MAX_CATEGORIES = 200
 _ID_WORDS = {"id", "uuid", "guid", "iban", "pan", "ip", "email", "phone", "token", "fingerprint"}
 _PARTY_WORDS = {"account", "acct", "card", "cc", "customer", "client", "user", "member", "merchant", "device"}
 _PARTY_WORDS |= {"terminal", "sender", "receiver", "payer", "payee", "orig", "dest", "order", "transaction"}
@@ -116,7 +116,7 @@ def _classify(column: Sampled, mark: str | None, dot_is_likely: bool) -> None:
     elif _share(sample.str.count_matches(" ") >= 3) > 0.5:
         column.kind = "text"
     else:
-        column.kind = "category" if column.distinct <= _MAX_CATEGORIES else "id"
+        column.kind = "category" if column.distinct <= MAX_CATEGORIES else "id"
 
 
 def _is_time(column: Sampled, sample: pl.Series) -> bool:

@@ -56,7 +56,8 @@ def spec_text(roles: Roles, file: str) -> str:
         "[model]",
     ]
     lines += [*_pairs({"amount": amount}), "inputs = [", *(f"    {line}" for line in listed), "]", ""]
-    lines += ["[audit]", f'account = "{keys[0]}"  # used to compare known accounts with unseen ones', ""]
+    if keys:
+        lines += ["[audit]", f'account = "{keys[0]}"  # used to compare known accounts with unseen ones', ""]
     return "\n".join(lines)
 
 

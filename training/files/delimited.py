@@ -100,8 +100,8 @@ class _Reader:
             regular[:] = False
             frame = self._parse(self._repair(block, regular, chunk, last))
         self.line += len(regular) - self.unfinished.count(b"\n")
-        if any(blank in block for blank in (b" ", b"\t", b'""') if blank != self.delimiter.encode()):
-            trimmed = pl.col(pl.String).str.strip_chars()
+        if any(blank in block for blank in (b" ", b"\t", b'"') if blank != self.delimiter.encode()):
+            trimmed = pl.col(pl.String).str.strip_chars(" \t\r\n")
             frame = frame.with_columns(pl.when(~trimmed.is_in(["", *self.missing_words])).then(trimmed))
         chunk.columns = {name: frame[str(place)] for name, place in self.places.items()}
         return chunk
@@ -182,15 +182,17 @@ def _reason(error: Exception) -> str:
 def _mark_regular_lines(
     data: NDArray[np.uint8], delimiter: int, width: int, regular: NDArray[np.bool_]
 ) -> int:
-    """For each line, whether it has `width` cells, closed quotes and some content. Returns the line count."""
-    line, start, cells, quoted = 0, 0, 1, False
+    """For each line, whether it has `width` cells, tidy quotes and some content. Returns the line count."""
+    line, start, cells, filler, quoted, tidy = 0, 0, 1, 0, False, True
     for at in range(len(data)):
         byte = data[at]
+        cells += (byte == delimiter) & (not quoted)
         if byte <= _QUOTE:
+            filler += byte != delimiter
             if byte == _QUOTE:
+                tidy &= quoted or at == start or data[at - 1] == delimiter or data[at - 1] == _QUOTE
                 quoted = not quoted
             elif byte == _NEWLINE:
-                regular[line] = cells == width and not quoted and at - start > width
-                line, start, cells, quoted = line + 1, at + 1, 1, False
-        cells += (byte == delimiter) & (not quoted)
+                regular[line] = cells == width and tidy and not quoted and at - start >= width + filler - 1
+                line, start, cells, filler, quoted, tidy = line + 1, at + 1, 1, 0, False, True
     return line

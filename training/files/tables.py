@@ -1,6 +1,5 @@
 """What every reader is asked for, and what it returns."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_app.errors import InputError, nearest
+from stream_app.spec.input import simplified
 
 CHUNK_ROWS = 1 << 17
 MAX_COLUMNS = 10_000
@@ -75,11 +75,6 @@ class Wanted:
 
 def mapping_advice(name: str) -> str:
     return f'To read another column, add `{name} = "ITS NAME"` under [input.columns] in the spec'
-
-
-def simplified(name: str) -> str:
-    """A column name without its case, spacing and punctuation."""
-    return re.sub(r"[\W_]+", "", name).casefold()
 
 
 def typed(values: list[Any]) -> Raw:
