@@ -1,0 +1,64 @@
+"""`hitherto backfill`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hitherto.commands._files import Files, References, references_of
+from hitherto.commands._kafka import kafka_command
+from stream_app.errors import InputError
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.topics import Topics
+
+
+@kafka_command
+def backfill(
+    files: Files,
+    cluster: Cluster,
+    topics: Topics,
+    model: Annotated[Path | None, typer.Option(help="The model that will serve; its spec is used.")] = None,
+    spec: Annotated[str | None, typer.Option(help="Or that spec: a TOML file, or a built-in name.")] = None,
+    reference: References = None,
+    until: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATE",
+            help="Hand over here: files supply what is earlier, and live input that is earlier is rejected.",
+        ),
+    ] = None,
+) -> None:
+    """Load history into an app's state without scoring it. If interrupted, run it again."""
+    import asyncio
+
+    from stream_app.control.backfill import job_id, load_history
+    from stream_app.model.folder import SPEC, read_folder
+    from stream_app.spec import load_spec, parse_spec
+    from training.dataset import period
+    from training.files.rejects import Rejects
+    from training.replay import read_events
+
+    if bool(model) == bool(spec):
+        raise InputError("give either --model or --spec")
+    loaded = parse_spec(read_folder(model)[1][SPEC].decode()) if model else load_spec(str(spec))
+    references = references_of(reference)
+    until_us = None if until is None else period(loaded, None, until)[1]
+    sources = [*files, *(references[name] for name in sorted(references))]
+    job = job_id(_data_files(sources), loaded, until_us)
+    with Rejects(beside=topics.app) as rejects:
+        batches = read_events(files, loaded, references, rejects=rejects)
+        result = asyncio.run(load_history(cluster, topics, loaded, job, batches, until_us))
+    again = f" ({result.already:,} by an earlier run)" if result.already else ""
+    if result.applied:
+        print(f"Loaded {result.events:,} events into {topics.app}{again}")
+    else:
+        print(f"Queued {result.events:,} events for {topics.app}{again}; a worker loads them first")
+
+
+def _data_files(sources: list[Path]) -> Iterator[Path]:
+    from training.files.sources import _is_data
+
+    for path in sources:
+        inside = (file for file in sorted(path.rglob("*")) if _is_data(file.relative_to(path)))
+        yield from filter(Path.is_file, inside) if path.is_dir() else [path]

@@ -1,0 +1,121 @@
+"""Loading history into an app through its journal, without scoring it.
+
+A job's events are numbered, and intake counts how many it has taken. So a job may be sent any number of
+times, whole or in part, and each event is counted once.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable, Iterator
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_app.columns import AT, STREAM, TIME, Columns, encode, length, take
+from stream_app.control.requests import answered, new_request
+from stream_app.control.status import members
+from stream_app.errors import InputError
+from stream_app.kafka.clients import open_producer, patience
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.topics import Topic, Topics, ensure_topics
+from stream_app.spec import Spec
+from stream_app.worker.commands import digest_of, require_open_to_backfill
+from stream_app.worker.layout import COMMANDS, definitions_of, find_layout, require_same_history
+from stream_app.worker.reader import Reader
+from stream_app.worker.records import Backfill, Loaded, dump
+
+CHUNK_BYTES = 500_000
+IN_FLIGHT = 8
+ANSWER_S = 60
+
+
+class Result(NamedTuple):
+    events: int
+    already: int  # how many of them an earlier run had loaded
+    applied: bool  # False if they wait for a worker to start
+
+
+async def load_history(
+    cluster: Cluster, topics: Topics, spec: Spec, job: str, batches: Iterable[Columns], until: float | None
+) -> Result:
+    """Load the events before `until`. The same `job` must always stand for the same events."""
+    loaded = await _progress(cluster, topics, spec, job)
+    if loaded.done:
+        return Result(loaded.rows, loaded.rows, True)
+    await ensure_topics(cluster, [Topic(topics[COMMANDS])])
+    request, definitions = new_request(), digest_of(definitions_of(spec))
+
+    row = loaded.rows
+    async with open_producer(cluster) as producer:
+        deliveries: deque[asyncio.Future[Any]] = deque()
+
+        async def send(events: bytes, last: bool) -> None:
+            chunk = Backfill(request, job, definitions, until, row, events, last)
+            async with patience("sending the backfill"):
+                deliveries.append(await producer.send(topics[COMMANDS], dump(chunk), partition=0))
+                while len(deliveries) > (0 if last else IN_FLIGHT):
+                    await deliveries.popleft()
+
+        for size, events in _chunks(_history(spec, batches, until, skip=loaded.rows)):
+            await send(events, last=False)
+            row += size
+        await send(encode({}), last=True)
+
+    layout = await find_layout(cluster, topics)
+    applied = layout and await members(layout) and await answered(layout, request, ANSWER_S)
+    return Result(row, loaded.rows, bool(applied))
+
+
+def job_id(paths: Iterable[Path], spec: Spec, until: float | None) -> str:
+    """Files with the same content are the same job, wherever they are."""
+    job = sha256(f"{digest_of(definitions_of(spec))} {until}".encode())
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                job.update(file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return job.hexdigest()[:16]
+
+
+async def _progress(cluster: Cluster, topics: Topics, spec: Spec, job: str) -> Loaded:
+    if (layout := await find_layout(cluster, topics)) is None:
+        return Loaded()
+    require_same_history(layout.manifest, spec, topics.app)
+    async with Reader(cluster) as reader:
+        if (position := await layout.position(reader)) is None:
+            return Loaded()
+    require_open_to_backfill(position, job)
+    return position.backfills.get(job, Loaded())
+
+
+def _history(spec: Spec, batches: Iterable[Columns], until: float | None, skip: int) -> Iterator[Columns]:
+    """Only what history is built from: no label, and no field that it does not read."""
+    read = spec.closure([*spec.joins, *spec.history])
+    keys = {name for join in spec.joins.values() for name in join.key}
+    wanted = {TIME, AT, STREAM, spec.events.id, *read, *keys}
+    for batch in batches:
+        batch = {name: column for name, column in batch.items() if name in wanted}
+        if until is not None:
+            batch = take(batch, batch[AT] < until)
+        if length(batch) > skip:
+            yield take(batch, slice(skip, None))
+        skip = max(0, skip - length(batch))
+
+
+def _chunks(batches: Iterable[Columns]) -> Iterator[tuple[int, bytes]]:
+    """Row counts and encoded rows, each at most CHUNK_BYTES."""
+    rows = 1024
+    for batch in batches:
+        start = 0
+        while start < length(batch):
+            size = min(rows, length(batch) - start)
+            encoded = encode(take(batch, slice(start, start + size)))
+            rows = int(np.clip(size * 0.9 * CHUNK_BYTES / len(encoded), 1, 1 << 16))
+            if len(encoded) <= CHUNK_BYTES:
+                yield size, encoded
+                start += size
+            elif size == 1:
+                raise InputError(f"an event's keys and values take more than {CHUNK_BYTES:,} bytes")

@@ -1,0 +1,83 @@
+"""What is on the scores or rejects topic, reduced to each record's source and a hash."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgspec
+import numpy as np
+from aiokafka import TopicPartition
+
+from stream_app.spec import TRANSACTIONS
+from stream_app.worker.layout import Layout
+from stream_app.worker.reader import Reader, Record
+
+ROW = np.dtype([("source", "i8"), ("hash", "i8"), ("partition", "i4"), ("offset", "i8")])
+NONE = np.empty(0, ROW)
+
+
+class Source(msgspec.Struct, gc=False):
+    partition: int
+    offset: int
+    topic: str | None = None
+
+
+class Outcome(msgspec.Struct, gc=False):
+    source: Source
+
+
+_decode = msgspec.json.Decoder(Outcome).decode
+
+
+class Published:
+    """For each input partition, one row for each outcome, sorted by source offset."""
+
+    def __init__(self, layout: Layout, role: str) -> None:
+        self._layout, self._role = layout, role
+        self.rows: dict[TopicPartition, np.ndarray] = {}
+        self._offsets: dict[TopicPartition, np.ndarray] = {}
+        self.unreadable: list[tuple[TopicPartition, int]] = []
+        self._truncated: set[TopicPartition] = set()
+
+    async def read(self, reader: Reader, advance: Callable[[float], None]) -> None:
+        parts = defaultdict(list)
+        for partition in self._layout.partitions(self._role):
+            if start := await reader.start(partition):
+                self._truncated.add(partition)
+            async for records in reader.read(partition, start, await reader.end(partition, committed=False)):
+                for (topic, number), rows in self._reduce(partition, records).items():
+                    source = TopicPartition(topic or self._layout.topics[TRANSACTIONS], number)
+                    parts[source].append(np.array(rows, ROW))
+                advance(len(records))
+        for source, arrays in parts.items():
+            joined = np.concatenate(arrays)
+            self.rows[source] = joined[np.argsort(joined["source"], kind="stable")]
+        self._offsets = {source: rows["source"].copy() for source, rows in self.rows.items()}
+
+    def offsets(self, source: TopicPartition) -> np.ndarray:
+        return self._offsets.get(source, NONE["source"])
+
+    def find(self, source: TopicPartition, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each input offset, its first row and how many it has."""
+        first = np.searchsorted(self.offsets(source), offsets, "left")
+        return first, np.searchsorted(self.offsets(source), offsets, "right") - first
+
+    def expired(self, source: TopicPartition, offsets: np.ndarray) -> np.ndarray:
+        """Whether the outcomes of these inputs may be gone through retention."""
+        if self._layout.outcome(self._role, source.partition) not in self._truncated:
+            return np.zeros(len(offsets), bool)
+        kept = self.offsets(source)
+        return offsets < (kept[0] if len(kept) else np.inf)
+
+    def _reduce(self, partition: TopicPartition, records: list[Record]) -> dict[tuple[str | None, int], list]:
+        rows = defaultdict(list)
+        for record in records:
+            try:
+                source = _decode(record.value or b"").source
+                if not 0 <= source.offset < 1 << 62:
+                    raise ValueError
+            except (msgspec.DecodeError, ValueError):
+                self.unreadable.append((partition, record.offset))
+                continue
+            row = source.offset, hash((record.key, record.value)), partition.partition, record.offset
+            rows[source.topic, source.partition].append(row)
+        return rows

@@ -1,0 +1,206 @@
+"""Recomputing every outcome from the recorded order, and comparing it with what was published."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import compress
+
+import numpy as np
+from aiokafka import TopicPartition
+from msgspec import Struct, field
+
+from stream_app.columns import STREAM, Columns
+from stream_app.control.published import Published
+from stream_app.control.recorded import replayed
+from stream_app.errors import CheckFailed
+from stream_app.spec import TRANSACTIONS, Spec
+from stream_app.worker.layout import COMMANDS, REJECTS, SCORES, Layout
+from stream_app.worker.library import Library
+from stream_app.worker.outcomes import Scored, score
+from stream_app.worker.reader import Reader, describe
+from stream_app.worker.records import OFFSET, PARTITION, Offsets, Position
+
+EXAMPLES = 5  # of each kind of finding
+FINDINGS = ("missing", "repeated", "differing", "unexpected")
+
+
+class Report(Struct):
+    scores: int = 0  # recomputed, and found identical
+    rejects: int = 0
+    missing: int = 0
+    repeated: int = 0
+    differing: int = 0
+    unexpected: int = 0  # outcomes of no input, or of the wrong kind
+    pending: int = 0  # journalled, and not yet scored
+    expired: int = 0  # outcomes that retention has deleted
+    first_entry: int | None = None  # above 0 if the journal's start has expired
+    entries: int = 0
+    models: list[str] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not any(getattr(self, finding) for finding in FINDINGS)
+
+
+async def verify_app(
+    layout: Layout,
+    library: Library,
+    advance: Callable[[float], None] = lambda _: None,
+    on_scored: Callable[[Spec, Columns], None] = lambda *_: None,
+) -> Report:
+    """Check everything committed before this call. The workers may go on running."""
+    async with Reader(layout.cluster) as reader:
+        next_turns = await layout.next_turns(reader)
+        position = await recorded_position(layout)
+        check = _Check(layout, reader, position)
+        await check.scores.read(reader, advance)
+        await check.rejects.read(reader, advance)
+
+        spec = library.model(position.serving.model).spec
+        async for entry, events, prior in replayed(layout, spec, position.entries):
+            check.begin(entry.number, entry.starts)
+            check.note_journalled(spec, events)
+            if entry.turn is None:
+                continue
+            if next_turns and entry.turn >= next_turns[entry.turn % layout.shards]:
+                check.report.pending += len(entry.keys)
+                continue
+            scorer = library.scorer(entry.serving)
+            if scorer.model.id not in check.report.models:
+                check.report.models.append(scorer.model.id)
+            scored = score(scorer, events, prior, entry.keys)
+            await check.compare(scored)
+            on_scored(scorer.model.spec, scored.rows)
+            advance(len(entry.keys))
+        await check.account_for_the_rest()
+    return check.report
+
+
+async def recorded_position(layout: Layout) -> Position:
+    async with Reader(layout.cluster) as reader:
+        if position := await layout.position(reader):
+            return position
+    raise CheckFailed(f"app {layout.topics.app} has recorded nothing yet")
+
+
+class _Check:
+    def __init__(self, layout: Layout, reader: Reader, position: Position) -> None:
+        self._layout, self._reader, self._position = layout, reader, position
+        self.report = Report(entries=position.entries)
+        self.scores, self.rejects = Published(layout, SCORES), Published(layout, REJECTS)
+        self._starts: Offsets = {}
+        self._journalled: dict[TopicPartition, list[np.ndarray]] = defaultdict(list)
+
+    def begin(self, entry: int, starts: Offsets) -> None:
+        if self.report.first_entry is None:
+            self.report.first_entry, self._starts = entry, starts if entry else {}
+
+    def note_journalled(self, spec: Spec, events: Columns) -> None:
+        if OFFSET not in events:  # backfilled, so there is no input record
+            return
+        for stream in np.unique(events[STREAM]).tolist():
+            topic, rows = self._layout.topics[spec.streams[int(stream)]], events[STREAM] == stream
+            partitions, offsets = events[PARTITION][rows], events[OFFSET][rows].astype(np.int64)
+            for number in np.unique(partitions).tolist():
+                self._journalled[TopicPartition(topic, int(number))].append(offsets[partitions == number])
+
+    async def compare(self, scored: Scored) -> None:
+        hashes = np.array(list(map(hash, zip(scored.keys, scored.messages, strict=True))), np.int64)
+        for source, rows, offsets in self._by_source(scored.rows):
+            first, found = self._expect(self.scores, self.rejects, source, offsets)
+            if not found.any():
+                continue
+            published = self.scores.rows[source][first[found]]
+            differs = published["hash"] != hashes[rows][found]
+            self.report.scores += int(np.count_nonzero(~differs))
+            room = max(0, EXAMPLES - self.report.differing)
+            self.report.differing += int(np.count_nonzero(differs))
+            for row, actual in list(zip(rows[found][differs], published[differs], strict=True))[:room]:
+                what = await self._differences(scored.messages[row], actual)
+                self.report.examples.append(
+                    f"differing: {describe(source)} offset {actual['source']}: {what}"
+                )
+        for source, _, offsets in self._by_source(scored.failed):
+            self.report.rejects += int(self._expect(self.rejects, self.scores, source, offsets)[1].sum())
+
+    async def account_for_the_rest(self) -> None:
+        """An input record that is not in the journal must be a reject, and nothing else may be published."""
+        report, reached = self.report, self._position.offsets
+        if report.first_entry is None and report.entries:
+            raise CheckFailed("nothing can be verified: the journal has expired up to the last checkpoint")
+        latest = (await self._layout.position(self._reader) or self._position).offsets
+        inputs = {TopicPartition(topic, number) for topic in reached for number in reached[topic]}
+        for source in sorted({*inputs, *self.scores.rows, *self.rejects.rows}):
+            if source.topic == self._layout.topics[COMMANDS]:
+                continue
+            start, end, now = (
+                o.get(source.topic, {}).get(source.partition, 0) for o in (self._starts, reached, latest)
+            )
+            journalled, repeats = np.unique(_joined(self._journalled[source]), return_counts=True)
+            self._find("repeated", source, journalled[repeats > 1], "is in the journal twice")
+            kept_from = max(start, await self._reader.start(source)) if source in inputs else end
+            stored = [
+                np.array([r.offset for r in some]) async for some in self._reader.read(source, kept_from, end)
+            ]
+            others = np.setdiff1d(_joined(stored), journalled)
+            report.rejects += int(self._expect(self.rejects, self.scores, source, others)[1].sum())
+            known = np.concatenate([journalled, others])
+            for published, since in (self.scores, start), (self.rejects, kept_from):
+                offsets = published.offsets(source)
+                checkable = ((since <= offsets) & (offsets < end)) | (offsets >= now)
+                strays = offsets[checkable & ~np.isin(offsets, known)]
+                self._find("unexpected", source, strays, "has an outcome, but no such input was read")
+        for partition, offset in [*self.scores.unreadable, *self.rejects.unreadable]:
+            self._find("unexpected", partition, np.array([offset]), "does not name its source")
+
+    def _expect(
+        self, right: Published, wrong: Published, source: TopicPartition, offsets: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each offset should be on the `right` topic once. Returns its row there, and whether it has one."""
+        first, count = right.find(source, offsets)
+        misplaced = wrong.find(source, offsets)[1] > 0
+        expired = (count == 0) & right.expired(source, offsets)
+        kind = "score" if right is self.scores else "reject"
+        self.report.expired += int(np.count_nonzero(expired))
+        self._find("missing", source, offsets[(count == 0) & ~expired], f"has no {kind}")
+        self._find("repeated", source, offsets[count > 1], f"has more than one {kind}")
+        self._find("unexpected", source, offsets[misplaced], f"should have only a {kind}")
+        return first, count > 0
+
+    def _find(self, finding: str, source: TopicPartition, offsets: np.ndarray, what: str) -> None:
+        before = getattr(self.report, finding)
+        setattr(self.report, finding, before + len(offsets))
+        for offset in offsets[: max(0, EXAMPLES - before)]:
+            self.report.examples.append(f"{finding}: {describe(source)} offset {offset} {what}")
+
+    def _by_source(self, rows: Columns) -> Iterable[tuple[TopicPartition, np.ndarray, np.ndarray]]:
+        for number in np.unique(rows.get(PARTITION, [])).tolist():
+            chosen = np.flatnonzero(rows[PARTITION] == number)
+            yield (
+                self._layout.partition(TRANSACTIONS, int(number)),
+                chosen,
+                rows[OFFSET][chosen].astype(np.int64),
+            )
+
+    async def _differences(self, expected: bytes, published: np.void) -> str:
+        """The names of the values that differ; not the values, which are customers' data."""
+        partition, offset = (
+            self._layout.partition(SCORES, int(published["partition"])),
+            int(published["offset"]),
+        )
+        values = [expected] + [
+            some[0].value or b"" async for some in self._reader.read(partition, offset, offset + 1)
+        ]
+        messages = [json.loads(value) for value in values]
+        for message in messages:
+            if isinstance(features := message.get("features"), dict):
+                message |= {f"features.{name}": value for name, value in features.items()}
+                del message["features"]
+        names = list(messages[0] | messages[-1])
+        unequal = [repr(messages[0].get(name, ...)) != repr(messages[-1].get(name, ...)) for name in names]
+        return ", ".join(map(ascii, compress(names, unequal))) or "its Kafka key, or how it is written"
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *arrays]).astype(np.int64)

@@ -1,0 +1,128 @@
+"""What `deploy` and `backfill` do to intake's position. Each takes effect at one journal entry."""
+
+import asyncio
+import logging
+from hashlib import sha256
+
+import msgspec
+
+from stream_app.columns import AT, Columns, decode, length, take
+from stream_app.errors import InputError
+from stream_app.worker.layout import Layout, require_same_history
+from stream_app.worker.library import Library
+from stream_app.worker.records import (
+    Backfill,
+    Command,
+    Deploy,
+    Loaded,
+    Position,
+    RollBack,
+    Serving,
+    Shadow,
+    Verdict,
+    load,
+)
+
+log = logging.getLogger(__name__)
+
+REMEMBERED_MODELS = 20
+REMEMBERED_VERDICTS = 8
+
+
+class Commands:
+    def __init__(self, layout: Layout, library: Library, position: Position) -> None:
+        self._layout, self._library, self._position = layout, library, position
+        self._digest = digest_of(layout.manifest.definitions)
+
+    async def obey(self, message: bytes | None) -> Columns:
+        """Apply one command, and record the answer. Returns the events that it adds to history, if any."""
+        try:
+            command: Command = load(message, Command)
+        except InputError as error:
+            log.warning("ignored a command", extra={"reason": str(error)})
+            return {}
+        if command.request in self._position.verdicts:
+            return {}
+        try:
+            if isinstance(command, Backfill):
+                events = self._backfill(command)
+                if command.last:
+                    self._answer(command, None)
+                return events
+            await self.change_model(command)
+        except InputError as error:
+            log.warning("refused a command", extra={"reason": str(error)})
+            self._answer(command, str(error))
+        else:
+            self._answer(command, None)
+        return {}
+
+    async def change_model(self, command: Deploy | Shadow | RollBack) -> None:
+        position = self._position
+        now, replaced = position.serving, position.replaced
+        if isinstance(command, Shadow):
+            wanted = Serving(now.model, command.model)
+        else:
+            if isinstance(command, Deploy):
+                model, replaced = command.model, replaced + [now.model] * (command.model != now.model)
+            elif replaced:
+                *replaced, model = replaced
+            else:
+                raise InputError("there is no earlier model to roll back to")
+            wanted = Serving(model, None if now.shadow == model else now.shadow)
+
+        spec = (await asyncio.to_thread(self._library.model, wanted.model)).spec
+        require_same_history(self._layout.manifest, spec, self._layout.topics.app)
+        await asyncio.to_thread(self._library.scorer, wanted)
+        position.serving, position.replaced = wanted, replaced[-REMEMBERED_MODELS:]
+        if wanted.model not in position.known:
+            position.known = [*position.known[:1], *position.known[1:][1 - REMEMBERED_MODELS :], wanted.model]
+        shadow = wanted.shadow and wanted.shadow[:12]
+        log.info(
+            "changing model", extra={"entry": position.entries, "model": wanted.model[:12], "shadow": shadow}
+        )
+
+    def _backfill(self, chunk: Backfill) -> Columns:
+        position = self._position
+        if chunk.definitions != self._digest:
+            raise InputError("the backfill's spec defines other history than the app's")
+        require_open_to_backfill(position, chunk.job)
+        loaded = position.backfills.get(chunk.job, Loaded())
+        if loaded.done:
+            return {}
+        if chunk.first_row > loaded.rows:
+            raise InputError("part of the backfill expired before a worker read it; run it again")
+        try:
+            events = decode(chunk.events)
+        except (msgspec.DecodeError, ValueError):
+            raise InputError("a part of the backfill is unreadable; run it again") from None
+        events = take(events, slice(loaded.rows - chunk.first_row, None))
+        position.backfills[chunk.job] = Loaded(loaded.rows + length(events), chunk.last)
+        if position.backfilled_until is not None and length(events):
+            events = take(events, events[AT] >= position.backfilled_until)
+        if chunk.last and chunk.until is not None:
+            position.backfilled_until = max(chunk.until, position.backfilled_until or chunk.until)
+        return events
+
+    def _answer(self, command: Command, refusal: str | None) -> None:
+        position = self._position
+        earlier = list(position.verdicts.items())[1 - REMEMBERED_VERDICTS :]
+        position.verdicts = dict(earlier) | {command.request: Verdict(position.entries, refusal)}
+
+
+def require_open_to_backfill(position: Position, job: str) -> None:
+    if job in position.backfills:
+        return
+    if position.backfilling:
+        raise InputError(
+            "another backfill is unfinished: run it again with the same files and options, or use a new --app"
+        )
+    if position.turns:
+        raise InputError(
+            "this app has already scored live transactions, and history cannot go in before them: "
+            "backfill a new --app, then start its workers"
+        )
+
+
+def digest_of(definitions: dict[str, str]) -> str:
+    return sha256(msgspec.json.encode(definitions, order="sorted")).hexdigest()[:16]

@@ -1,0 +1,187 @@
+"""Intake's source: input records decoded, merged by event time and cut into micro-batches."""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from aiokafka import TopicPartition
+
+from stream_app.columns import AT, Columns, concat, length, take
+from stream_app.messages import Decoder
+from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
+from stream_app.web.observer import SENT
+from stream_app.worker.errors import Halted, OffsetGone
+from stream_app.worker.layout import COMMANDS, Layout
+from stream_app.worker.merge import merge
+from stream_app.worker.reader import WAIT_S, Reader, Record
+from stream_app.worker.records import OFFSET, PARTITION, Offsets
+
+MAX_BATCH = 16_384
+DISCOVER_S = 5
+RECORD = "_record"  # the Kafka record behind each event; it never leaves intake
+
+
+class Rejected(NamedTuple):
+    source: TopicPartition
+    record: Record
+    reason: str
+    cause: str
+
+
+@dataclass
+class Cut:
+    """The next input records to be given an order. It holds commands or events, never both."""
+
+    offsets: Offsets  # where every input stands after it
+    events: Columns = field(default_factory=dict)
+    rejected: list[Rejected] = field(default_factory=list)
+    commands: list[Record] = field(default_factory=list)
+
+
+@dataclass
+class Queue:
+    """What has been fetched from one partition and not yet cut."""
+
+    stream: str
+    events: Columns = field(default_factory=dict)
+    rejected: deque[Rejected] = field(default_factory=deque)
+    refill_at: int = 0
+
+    @property
+    def size(self) -> int:
+        return length(self.events) + len(self.rejected)
+
+
+class Inputs:
+    """Memory is bounded: a partition is fetched only once half of its last fetch has been cut."""
+
+    def __init__(self, layout: Layout, reader: Reader, offsets: Offsets, spec: Spec) -> None:
+        self._layout, self._reader, self._offsets = layout, reader, offsets
+        self._commands = layout.partition(COMMANDS)
+        self._queues: dict[TopicPartition, Queue] = {}
+        self._waiting: list[Record] = []
+        self._prefetch: asyncio.Task[None] | None = None
+        self._discovered_at = -np.inf
+        self._spec = spec
+        self._decoders: dict[str, Decoder] = {}
+
+    @property
+    def lag(self) -> int:
+        return sum(self._reader.lag(source) + queue.size for source, queue in self._queues.items())
+
+    async def next(self, spec: Spec, commands_only: bool) -> Cut:
+        """Whatever has arrived, up to MAX_BATCH events; an empty cut after a short wait for nothing."""
+        prefetch, self._prefetch = self._prefetch, None
+        if prefetch:
+            await prefetch
+        if spec is not self._spec:
+            # A new model may read other fields, so what is queued must be decoded again.
+            self._spec, self._decoders, self._queues, self._discovered_at = spec, {}, {}, -np.inf
+        if time.monotonic() - self._discovered_at > DISCOVER_S:
+            await self._discover()
+        if not prefetch:
+            await self._fetch(commands_only)
+
+        if self._waiting or self._reader.lag(self._commands) or commands_only:
+            commands, self._waiting = self._waiting, []
+            self._advance({self._commands: self._reader.positions[self._commands]})
+            cut = Cut(self._offsets, commands=commands)
+        else:
+            cut = self._cut()
+        if self._reader.lag(self._commands) or (self.lag and not commands_only):
+            self._prefetch = asyncio.create_task(self._fetch(commands_only))  # overlaps this cut's commit
+        return cut
+
+    async def aclose(self) -> None:
+        if self._prefetch:
+            self._prefetch.cancel()
+            await asyncio.gather(self._prefetch, return_exceptions=True)
+
+    async def _discover(self) -> None:
+        """Look for new partitions. Queues are kept in the order that breaks ties in event time."""
+        streams = [*self._spec.reference, FRAUDS, TRANSACTIONS]
+        if self._commands not in self._reader.positions:
+            await self._resume(self._commands)
+        for stream in streams:
+            for source in await self._reader.partitions(self._layout.topics[stream]):
+                if source not in self._queues:
+                    await self._resume(source)
+                    self._queues[source] = Queue(stream)
+        ranked = sorted(self._queues.items(), key=lambda item: (streams.index(item[1].stream), item[0]))
+        self._queues, self._discovered_at = dict(ranked), time.monotonic()
+
+    async def _resume(self, source: TopicPartition) -> None:
+        stored = self._offsets.get(source.topic, {}).get(source.partition)
+        self._reader.positions[source] = await self._reader.start(source) if stored is None else stored
+
+    async def _fetch(self, commands_only: bool) -> None:
+        queues = {} if commands_only else self._queues
+        low = [source for source, queue in queues.items() if queue.size <= queue.refill_at]
+        busy = any(queue.size for queue in queues.values())
+        try:
+            fetched = await self._reader.poll([self._commands, *low], 0 if busy else WAIT_S)
+        except OffsetGone as gone:
+            raise Halted(
+                f"input expired before it was read: {gone}. History lacks those events: backfill a new "
+                "--app, or accept the gap by starting once with --skip-expired"
+            ) from None
+        self._waiting += fetched.pop(self._commands, [])
+        for stream in {self._queues[source].stream for source in fetched}:
+            self._decode(stream, {s: r for s, r in fetched.items() if self._queues[s].stream == stream})
+
+    def _decode(self, stream: str, fetched: dict[TopicPartition, list[Record]]) -> None:
+        """One call for all of a topic's partitions, as a call costs more than a few records do."""
+        if stream not in self._decoders:
+            self._decoders[stream] = Decoder(self._spec, stream)
+        records = [record for some in fetched.values() for record in some]
+        batch, rows, rejects = self._decoders[stream].decode([record.value for record in records])
+        sources, sizes = list(fetched), [len(some) for some in fetched.values()]
+        origins = {
+            RECORD: np.fromiter(records, object, len(records)),
+            PARTITION: np.repeat([float(source.partition) for source in sources], sizes),
+            OFFSET: np.array([record.offset for record in records], float),
+            SENT: np.array([record.timestamp for record in records], float) * 1000,
+        }
+        batch |= take(origins, rows) if rejects else origins
+
+        ends = np.cumsum(sizes)
+        for row, reason, cause in rejects:
+            source = sources[np.searchsorted(ends, row, "right")]
+            self._queues[source].rejected.append(Rejected(source, records[row], reason, cause))
+        start = 0
+        for source, size, stop in zip(sources, sizes, np.searchsorted(rows, ends).tolist(), strict=True):
+            queue, events = self._queues[source], take(batch, slice(start, stop))
+            queue.events = concat([queue.events, events]) if length(queue.events) else events
+            queue.refill_at, start = size // 2, stop
+
+    def _cut(self) -> Cut:
+        live = {s: queue for s, queue in self._queues.items() if length(queue.events) or self._reader.lag(s)}
+        events: Columns = {}
+        if live:
+            times = [queue.events.get(AT, np.empty(0)) for queue in live.values()]
+            counts, order = merge(times, [self._reader.lag(source) > 0 for source in live], MAX_BATCH)
+            heads = []
+            for queue, count in zip(live.values(), counts, strict=True):
+                if count:
+                    heads.append(take(queue.events, slice(count)))
+                    queue.events = (
+                        take(queue.events, slice(count, None)) if count < length(queue.events) else {}
+                    )
+            events = take(concat(heads), order) if len(heads) > 1 else heads[0] if heads else {}
+
+        rejected, reached = [], {}
+        for source, queue in self._queues.items():
+            offset = int(queue.events[OFFSET][0]) if length(queue.events) else self._reader.positions[source]
+            while queue.rejected and queue.rejected[0].record.offset < offset:
+                rejected.append(queue.rejected.popleft())
+            reached[source] = offset
+        self._advance(reached | {self._commands: self._reader.positions[self._commands]})
+        return Cut(self._offsets, events, rejected)
+
+    def _advance(self, reached: dict[TopicPartition, int]) -> None:
+        self._offsets = {topic: dict(offsets) for topic, offsets in self._offsets.items()}
+        for source, offset in reached.items():
+            self._offsets.setdefault(source.topic, {})[source.partition] = offset

@@ -1,0 +1,144 @@
+"""The serial step: give input records their one order, and record it in the journal."""
+
+import logging
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+import numpy as np
+from aiokafka import TopicPartition
+
+from stream_app.columns import AT, STREAM, Columns, concat, encode, length, take
+from stream_app.engine import Sequencer
+from stream_app.engine.store import SEQUENCER, records_under
+from stream_app.worker import journal
+from stream_app.worker.commands import Commands
+from stream_app.worker.context import Context
+from stream_app.worker.inputs import RECORD, Cut, Inputs, Rejected
+from stream_app.worker.layout import JOURNAL
+from stream_app.worker.outcomes import MAX_KEY_BYTES, Outcomes
+from stream_app.worker.overrides.store import TablePartition
+from stream_app.worker.reader import Reader
+from stream_app.worker.records import (
+    PARTITION,
+    POSITION_KEY,
+    Deploy,
+    Entry,
+    Position,
+    Serving,
+    dump,
+    load,
+)
+
+log = logging.getLogger(__name__)
+
+REMIND_S = 30
+
+
+class Intake:
+    """Built on a restored table, which holds the position and the ids seen."""
+
+    def __init__(self, context: Context, table: TablePartition) -> None:
+        self._context, self.table = context, table
+        own = context.model.checksum
+        stored = table.get([POSITION_KEY])[0]
+        self.position = load(stored, Position) if stored else Position(Serving(own), known=[own])
+        self._journalled = self.position.serving
+        self._commands = Commands(context.layout, context.library, self.position)
+        self._sequencer = Sequencer(context.model.spec)
+        self._sequencer.restore(dict(records_under(table, SEQUENCER)))
+        self._remind_at, self._warned_of_no_history = 0.0, False
+
+    async def cuts(self) -> AsyncGenerator[Cut, None]:
+        context, position = self._context, self.position
+        if context.model.checksum not in position.known:
+            # A restart with a new --model deploys it; one with a model that `deploy` replaced does not.
+            await self._commands.change_model(Deploy("", context.model.checksum))
+        spec = (await context.scorer(position.serving)).model.spec
+        async with (
+            Reader(context.layout.cluster, context.skip_expired) as reader,
+            aclosing(Inputs(context.layout, reader, position.offsets, spec)) as inputs,
+        ):
+            while True:
+                spec = (await context.scorer(position.serving)).model.spec
+                cut = await inputs.next(spec, commands_only=position.backfilling)
+                context.observer.lag("intake", inputs.lag)
+                self._advise(cut)
+                yield cut
+
+    async def admit(self, cut: Cut, outcomes: Outcomes) -> tuple[Entry | None, Columns]:
+        """Put the cut's journal entry, its rejects and the next position in the transaction."""
+        position, outbox = self.position, outcomes.outbox
+        if cut.commands:
+            added = [await self._commands.obey(command.value) for command in cut.commands]
+            history = concat([events for events in added if length(events)])
+            events, keys = self._sequencer.admit(history)[0] if history else {}, []
+        else:
+            events, keys = self._admit_live(cut, outcomes)
+
+        entry = None
+        if length(events) or position.serving != self._journalled:
+            turn = position.turns if keys else None
+            entry = Entry(position.entries, turn, position.serving, position.offsets, encode(events), keys)
+            journal.append(outbox, self._context.layout.partition(JOURNAL), entry)
+            position.entries += 1
+            position.turns += bool(keys)
+            self._journalled = position.serving
+        if entry or cut.offsets != position.offsets:
+            position.offsets = cut.offsets
+            outbox.change(self.table.changelog, [*self._sequencer.changes(), (POSITION_KEY, dump(position))])
+        return entry, events
+
+    def _admit_live(self, cut: Cut, outcomes: Outcomes) -> tuple[Columns, list[bytes | None]]:
+        """The events that count, and the Kafka keys of the transactions among them."""
+        outcomes.reject(cut.rejected)
+        events = cut.events
+        if length(events) and (until := self.position.backfilled_until) is not None:
+            reason = "expected a time at or after the backfill's --until; history holds what came before"
+            events = self._without(events, events[AT] < until, reason, "backfilled", outcomes)
+        if not length(events):
+            return {}, []
+        keys = [record.key for record in events[RECORD]]
+        if max(map(len, filter(None, keys)), default=0) > MAX_KEY_BYTES:
+            long = np.array([len(key or b"") > MAX_KEY_BYTES for key in keys])
+            reason = f"expected a Kafka key of at most {MAX_KEY_BYTES} bytes"
+            return self._admit_live(
+                Cut({}, self._without(events, long, reason, "too_large", outcomes)), outcomes
+            )
+
+        admitted, repeats = self._sequencer.admit(events)
+        if len(repeats):
+            reason = f"{self._context.model.spec.events.id}: expected a new id, got a duplicate"
+            outcomes.reject(self._rejections(take(events, np.asarray(repeats)), reason, "duplicate"))
+        records = admitted.pop(RECORD)
+        if len(repeats) or admitted[STREAM].any():
+            keys = [record.key for record in records[admitted[STREAM] == 0]]
+        return admitted, keys
+
+    def _without(
+        self, events: Columns, bad: np.ndarray, reason: str, cause: str, outcomes: Outcomes
+    ) -> Columns:
+        if not bad.any():
+            return events
+        outcomes.reject(self._rejections(take(events, bad), reason, cause))
+        return take(events, ~bad)
+
+    def _rejections(self, events: Columns, reason: str, cause: str) -> list[Rejected]:
+        streams = self._context.library.model(self.position.serving.model).spec.streams
+        topics = [self._context.layout.topics[stream] for stream in streams]
+        return [
+            Rejected(TopicPartition(topics[int(stream)], int(partition)), record, reason, cause)
+            for stream, partition, record in zip(
+                events[STREAM], events[PARTITION], events[RECORD], strict=True
+            )
+        ]
+
+    def _advise(self, cut: Cut) -> None:
+        if cut.commands:
+            self._remind_at = time.monotonic() + REMIND_S
+        elif not self.position.entries and not self._warned_of_no_history:
+            self._warned_of_no_history = True
+            log.warning("starting with no history, so every account looks new; `hitherto backfill` loads it")
+        elif self.position.backfilling and time.monotonic() > self._remind_at:
+            self._remind_at = time.monotonic() + REMIND_S
+            log.warning("live input is waiting for an unfinished backfill: run that backfill again")

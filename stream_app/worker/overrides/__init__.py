@@ -1,0 +1,5 @@
+"""Every use of Faust's and aiokafka's internals. Both are pinned, and each behaviour relied on has a test."""
+
+import logging
+
+FAUST_LOG = logging.getLogger("faust")  # a service would otherwise log under its subclass's module

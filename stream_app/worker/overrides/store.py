@@ -1,0 +1,115 @@
+"""Faust's RocksDB store, written in batches and only with what Kafka has already committed.
+
+The stock store writes each key at once and never takes it back, so a crash counts events twice.
+"""
+
+import shutil
+import struct
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import faust
+from aiokafka import TopicPartition
+from faust.stores import rocksdb
+
+from stream_app.rocks import RocksStore
+from stream_app.worker.errors import Halted, StateDamaged
+from stream_app.worker.overrides import FAUST_LOG
+from stream_app.worker.records import FORMAT, OWN_PREFIX
+
+SYNCED = OWN_PREFIX + b"synced"
+_SYNCED = struct.Struct("<Bqd")  # format version, the next changelog offset, and when it was reached
+
+
+class TablePartition:
+    """The local copy of one changelog partition. It implements the reads of the engine's store."""
+
+    def __init__(self, path: Path, changelog: TopicPartition) -> None:
+        self.changelog = changelog
+        self.rocks = RocksStore(path)
+
+    def get(self, keys: list[bytes]) -> list[bytes | None]:
+        with self._guarded():
+            return self.rocks.get(keys)
+
+    def scan(self, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        with self._guarded():
+            return self.rocks.scan(start, limit)
+
+    def write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+        raise TypeError("a table changes only through its changelog")
+
+    def apply(self, changes: Iterable[tuple[Any, Any]], next_offset: int) -> None:
+        """Write committed changelog records, and how far they reach, in one atomic batch."""
+        with self._guarded():
+            self.rocks.write(chain(changes, [(SYNCED, _SYNCED.pack(FORMAT, next_offset, time.time()))]))
+
+    def synced(self) -> tuple[int, float] | None:
+        """The next changelog offset to apply, and when the last was applied; None for an empty copy."""
+        if (stored := self.get([SYNCED])[0]) is None:
+            if self.scan(b"", 1):
+                raise StateDamaged("it does not say how far it has read")
+            return None
+        if len(stored) != _SYNCED.size or stored[0] != FORMAT:
+            raise StateDamaged("it has an unknown format version")
+        _, offset, when = _SYNCED.unpack(stored)
+        return offset, when
+
+    def size(self) -> tuple[int, int]:
+        """RocksDB's estimates of its records and bytes."""
+        names = "estimate-num-keys", "live-sst-files-size", "cur-size-all-mem-tables"
+        keys, *sizes = (self.rocks.db.property_int_value(f"rocksdb.{name}") for name in names)
+        return keys, sum(sizes)
+
+    def close(self) -> None:
+        with suppress(Exception):  # whatever it fails to flush is still in the changelog
+            self.rocks.close()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises plain Exception
+            if any(sign in str(error) for sign in ("Corruption", "No such file", "Invalid argument")):
+                raise StateDamaged(str(error)) from None
+            raise Halted(f"cannot use the state in {self.rocks.path}: {error}") from None
+
+
+class BatchStore(rocksdb.Store):
+    logger = FAUST_LOG
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        with suppress(OSError):
+            Path(self._backup_path).rmdir()
+
+    @contextmanager
+    def open(self, number: int) -> Iterator[TablePartition]:
+        """A partition for the stage or standby that owns it. A damaged copy is deleted on the way out."""
+        path = self.partition_path(number)
+        partition = TablePartition(path, TopicPartition(self.table.changelog_topic_name, number))
+        try:
+            partition.synced()
+            self._dbs[number] = partition.rocks.db
+            yield partition
+        except StateDamaged:
+            partition.close()
+            shutil.rmtree(path, ignore_errors=True)
+            raise
+        finally:
+            self._dbs.pop(number, None)
+            partition.close()
+
+    def _set(self, key: bytes, value: bytes | None) -> None:
+        raise TypeError("a table changes only through its changelog")
+
+
+class BatchTable(faust.Table):
+    logger = FAUST_LOG
+
+    def _new_store(self) -> BatchStore:
+        return BatchStore("rocksdb://", self.app, self, key_serializer="raw", value_serializer="raw")

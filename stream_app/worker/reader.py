@@ -1,0 +1,230 @@
+"""Reading chosen partitions as a `read_committed` consumer would, a whole fetch at a time.
+
+aiokafka's consumer builds an object for each record in Python, which costs more than scoring it. This
+sends the same requests through its client and hands on the records of its compiled parser.
+"""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, Protocol, Self
+
+from aiokafka import TopicPartition, errors
+from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.record import MemoryRecords
+
+from stream_app.kafka.cluster import Cluster
+from stream_app.worker.errors import Halted, OffsetGone
+
+FETCH_BYTES = 4 << 20
+MIN_PARTITION_BYTES = (1 << 20) + 1024  # a record batch of Kafka's default maximum size fits
+WAIT_S = 0.25
+RETRY_S = 0.1
+PATIENCE_S = 60
+METADATA_AGE_MS = 5000
+EARLIEST, LATEST = -2, -1
+
+
+class Record(Protocol):
+    offset: int
+    timestamp: int | None
+    key: bytes | None
+    value: bytes | None
+
+
+class Reader:
+    """`positions` holds the next offset of each partition. Nothing is fetched until it is asked for."""
+
+    def __init__(self, cluster: Cluster, skip_expired: bool = False) -> None:
+        self.positions: dict[TopicPartition, int] = {}
+        self._skip_expired = skip_expired
+        self._client = AIOKafkaClient(**cluster.client_options(), metadata_max_age_ms=METADATA_AGE_MS)
+        self._stable: dict[TopicPartition, int] = {}
+        self._fetches: dict[int, tuple[asyncio.Task[Any], dict[TopicPartition, int]]] = {}
+        self._failing_since: dict[TopicPartition, float] = {}
+
+    async def __aenter__(self) -> Self:
+        await self._client.bootstrap()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        fetches = [fetch for fetch, _ in self._fetches.values()]
+        for fetch in fetches:
+            fetch.cancel()
+        await asyncio.gather(*fetches, return_exceptions=True)
+        await self._client.close()
+
+    async def partitions(self, topic: str) -> list[TopicPartition]:
+        await self._client.add_topic(topic)
+        numbers = self._client.cluster.partitions_for_topic(topic) or ()
+        return [TopicPartition(topic, number) for number in sorted(numbers)]
+
+    def lag(self, partition: TopicPartition) -> int:
+        """Committed offsets left to read, as of the last fetch; 1 before the first, to be safe."""
+        position = self.positions[partition]
+        return max(0, self._stable.get(partition, position + 1) - position)
+
+    async def start(self, partition: TopicPartition) -> int:
+        return await self._list_offset(partition, EARLIEST, committed=False)
+
+    async def end(self, partition: TopicPartition, committed: bool = True) -> int:
+        """Where the partition ends: before any open transaction if `committed`, else after it."""
+        return await self._list_offset(partition, LATEST, committed)
+
+    async def poll(
+        self, partitions: Iterable[TopicPartition], wait_s: float = WAIT_S, gather: bool = False
+    ) -> dict[TopicPartition, list[Record]]:
+        """The next records of these partitions, as soon as any broker has some or `wait_s` has passed.
+
+        With `gather`, a broker waits for a full fetch, which suits a reader that is in no hurry.
+        """
+        by_leader = defaultdict(list)
+        for partition in partitions:
+            if (leader := await self._leader(partition)) is not None and leader not in self._fetches:
+                by_leader[leader].append(partition)
+        for leader, led in by_leader.items():
+            self._fetch(leader, led, wait_s, MIN_PARTITION_BYTES if gather else 1)
+        if not self._fetches:
+            return {}
+        fetches = [fetch for fetch, _ in self._fetches.values()]
+        await asyncio.wait(fetches, return_when=asyncio.FIRST_COMPLETED)
+        records: dict[TopicPartition, list[Record]] = {}
+        for leader in [leader for leader, (fetch, _) in self._fetches.items() if fetch.done()]:
+            records |= await self._receive(*self._fetches.pop(leader))
+        return records
+
+    async def read(self, partition: TopicPartition, start: int, end: int) -> AsyncIterator[list[Record]]:
+        """The records from offset `start` up to `end`."""
+        self.positions[partition] = start
+        while self.positions[partition] < end:
+            if records := (await self.poll([partition])).get(partition):
+                yield records if records[-1].offset < end else [r for r in records if r.offset < end]
+
+    async def latest(self, partition: TopicPartition, key: bytes, committed: bool = True) -> bytes | None:
+        """The last value written under a key, searching back from the `end`."""
+        start, end = await self.start(partition), await self.end(partition, committed)
+        span, values = 16, []
+        while end > start and not values:
+            first = max(start, end - span)
+            async for records in self.read(partition, first, end):
+                values += [record.value for record in records if record.key == key]
+            end, span = first, span * 8
+        return values[-1] if values else None
+
+    def _fetch(self, leader: int, partitions: list[TopicPartition], wait_s: float, min_bytes: int) -> None:
+        # A broker fills its reply in request order, so a fixed order could starve the last partitions.
+        random.shuffle(partitions)
+        share = max(MIN_PARTITION_BYTES, FETCH_BYTES // len(partitions))
+        by_topic = defaultdict(list)
+        for partition in partitions:
+            by_topic[partition.topic].append((partition.partition, self.positions[partition], share))
+        request = FetchRequest(int(wait_s * 1000), min_bytes, 2 * FETCH_BYTES, 1, list(by_topic.items()))
+        asked = {partition: self.positions[partition] for partition in partitions}
+        self._fetches[leader] = asyncio.create_task(self._client.send(leader, request)), asked
+
+    async def _receive(
+        self, fetch: asyncio.Task[Any], asked: dict[TopicPartition, int]
+    ) -> dict[TopicPartition, list[Record]]:
+        try:
+            response = fetch.result()
+        except errors.KafkaError as error:
+            await self._back_off(asked, error)
+            return {}
+        fetched = {}
+        for topic, replies in response.topics:
+            for number, code, _, stable, *rest in replies:
+                partition = TopicPartition(topic, number)
+                if asked[partition] != self.positions[partition]:
+                    continue
+                if code == errors.OffsetOutOfRangeError.errno:
+                    await self._out_of_range(partition)
+                elif code:
+                    await self._back_off([partition], errors.for_code(code)())
+                else:
+                    self._failing_since.pop(partition, None)
+                    self._stable[partition] = stable
+                    aborted = rest[1] if response.API_VERSION > 4 else rest[0]
+                    if rest[-1] and (records := self._unpack(partition, rest[-1], aborted or [])):
+                        fetched[partition] = records
+        return fetched
+
+    def _unpack(self, partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]]) -> list[Record]:
+        """Drop transaction markers and aborted records, and move the position past all of them."""
+        start = position = self.positions[partition]
+        aborts = sorted(((first, producer) for producer, first in aborted), reverse=True)
+        aborting: set[int] = set()
+        records: list[Record] = []
+        batches: Any = MemoryRecords(data)
+        while batches.has_next():
+            batch = batches.next_batch()
+            if not batch.validate_crc():
+                raise Halted(f"{describe(partition)} is corrupt on the broker near offset {position}")
+            position = batch.next_offset
+            while aborts and aborts[-1][0] < position:
+                aborting.add(aborts.pop()[1])
+            if batch.is_control_batch:
+                aborting.discard(batch.producer_id)
+            elif not (batch.is_transactional and batch.producer_id in aborting):
+                records += batch
+        self.positions[partition] = max(start, position)
+        return (
+            records
+            if not records or records[0].offset >= start
+            else [r for r in records if r.offset >= start]
+        )
+
+    async def _out_of_range(self, partition: TopicPartition) -> None:
+        position = self.positions[partition]
+        start, end = await self.start(partition), await self.end(partition, committed=False)
+        if start <= position <= end:
+            return
+        if not self._skip_expired:
+            raise OffsetGone(
+                f"offset {position} of {describe(partition)} is next to be read, "
+                f"but the broker holds only offsets {start} to {end}"
+            )
+        self.positions[partition] = start
+
+    async def _list_offset(self, partition: TopicPartition, which: int, committed: bool) -> int:
+        request = OffsetRequest(-1, int(committed), [(partition.topic, [(partition.partition, which)])])
+        while True:
+            if (leader := await self._leader(partition)) is None:
+                continue
+            try:
+                _, code, _, offset = (await self._client.send(leader, request)).topics[0][1][0][:4]
+                if code:
+                    raise errors.for_code(code)()
+            except errors.KafkaError as error:
+                await self._back_off([partition], error)
+            else:
+                self._failing_since.pop(partition, None)
+                return offset
+
+    async def _leader(self, partition: TopicPartition) -> int | None:
+        leader = self._client.cluster.leader_for_partition(partition)
+        if leader is None:
+            await self._client.add_topic(partition.topic)
+            leader = self._client.cluster.leader_for_partition(partition)
+        if leader in (None, -1):
+            await self._back_off([partition], errors.LeaderNotAvailableError())
+            return None
+        return leader
+
+    async def _back_off(self, partitions: Iterable[TopicPartition], error: errors.KafkaError) -> None:
+        """Let a broker restart or a leader move, within PATIENCE_S."""
+        now = time.monotonic()
+        # aiokafka has no class for some passing errors of newer brokers.
+        passing = error.retriable or isinstance(error, errors.UnknownError | errors.StaleMetadata)
+        for partition in partitions:
+            if not passing or now - self._failing_since.setdefault(partition, now) > PATIENCE_S:
+                raise Halted(f"cannot read {describe(partition)}: {type(error).__name__}")
+        await asyncio.sleep(RETRY_S)
+        await self._client.force_metadata_update()
+
+
+def describe(partition: TopicPartition) -> str:
+    return f"{partition.topic} partition {partition.partition}"

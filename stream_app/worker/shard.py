@@ -1,0 +1,62 @@
+"""One shard of history: the engine's cache over a table partition, and the checkpoints that save it."""
+
+import time
+
+from stream_app.columns import Columns, length
+from stream_app.engine import History
+from stream_app.worker.context import Context
+from stream_app.worker.errors import Halted
+from stream_app.worker.overrides.store import TablePartition
+from stream_app.worker.records import CHECKPOINT_KEY, Checkpoint, Entry, dump, load
+from stream_app.worker.transactions import Outbox
+
+# Small checkpoints keep pauses short. In a backlog, large ones write a busy key once instead of many times.
+CHECKPOINT_EVENTS = 1000
+BACKLOG_CHECKPOINT_EVENTS = 200_000
+BACKLOG_BATCH = 2000
+CHECKPOINT_S = 5
+
+
+class Shard:
+    """The table is as of its last checkpoint. The journal covers the entries since."""
+
+    def __init__(self, context: Context, table: TablePartition) -> None:
+        self.table = table
+        stored = table.get([CHECKPOINT_KEY])[0]
+        checkpoint = load(stored, Checkpoint) if stored else Checkpoint()
+        self.entries, self.journal_offset = checkpoint.entries, checkpoint.journal_offset
+        shards = context.layout.shards
+        self.history = History(
+            context.model.spec, table, table.changelog.partition, shards, context.cache_bytes // shards
+        )
+        self._saved_entries, self._saved_at = self.entries, time.monotonic()
+        self._unsaved = self._recent = 0
+
+    def advance(self, entry: Entry, events: Columns) -> Columns:
+        """What each transaction's keys had seen before it. Only the cache changes."""
+        if entry.number != self.entries:
+            raise self.gap(entry.number)
+        self.entries += 1
+        self._recent += length(events)
+        return self.history.advance(events) if length(events) else {}
+
+    def checkpoint_if_due(self, outbox: Outbox) -> None:
+        """Add the changes since the last checkpoint to the transaction."""
+        enough = BACKLOG_CHECKPOINT_EVENTS if self._recent >= BACKLOG_BATCH else CHECKPOINT_EVENTS
+        self._unsaved, self._recent = self._unsaved + self._recent, 0
+        if self.entries == self._saved_entries:
+            self._saved_at = time.monotonic()
+        elif self._unsaved >= enough or self.history.full or time.monotonic() - self._saved_at > CHECKPOINT_S:
+            changelog, (keys, size) = self.table.changelog, self.table.size()
+            outbox.change(changelog, self.history.changes())
+            values = list(filter(None, outbox.records[changelog][1]))
+            keys, size = keys + len(values), size + sum(map(len, values))
+            saved = Checkpoint(self.entries, self.journal_offset, keys, size)
+            outbox.add(changelog, [CHECKPOINT_KEY], [dump(saved)])
+            self._saved_entries, self._saved_at, self._unsaved = self.entries, time.monotonic(), 0
+
+    def gap(self, resumes_at: int) -> Halted:
+        return Halted(
+            f"journal entries {self.entries} to {resumes_at - 1} expired before shard "
+            f"{self.table.changelog.partition} had saved them. Backfill a new --app"
+        )

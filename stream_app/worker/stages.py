@@ -1,0 +1,176 @@
+"""The Faust agents. With one shard, `score_alone` does the whole job in one transaction for each batch.
+
+With more, it is split in three, joined by topics:
+
+    run_intake -> journal -> run_shard (each sees every entry) -> parts -> run_scorer (in turns) -> scores
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from faust import StreamT
+
+from stream_app.columns import Columns, decode
+from stream_app.engine import pack
+from stream_app.worker import changelog, journal
+from stream_app.worker.context import Context
+from stream_app.worker.inputs import Cut
+from stream_app.worker.intake import Intake
+from stream_app.worker.layout import JOURNAL, PROGRESS
+from stream_app.worker.outcomes import Outcomes, score
+from stream_app.worker.overrides.store import BatchStore, TablePartition
+from stream_app.worker.reader import Reader
+from stream_app.worker.records import PROGRESS_KEY, Entry, Part, dump
+from stream_app.worker.shard import Shard
+from stream_app.worker.transactions import Outbox, Transactions
+from stream_app.worker.turns import Turns
+
+
+class Pulse(NamedTuple):
+    """How a stage tells the worker that it is alive: while it recovers, and after each batch."""
+
+    recovering: Callable[[], None]
+    running: Callable[[], None]
+
+
+async def score_alone(context: Context, _: int, pulse: Pulse) -> None:
+    layout = context.layout
+    async with (
+        _fence(context, "intake") as transactions,
+        _restored(context, context.intake_table, 0, pulse) as intake_table,
+        _restored(context, context.history_table, 0, pulse) as history_table,
+    ):
+        intake, shard = Intake(context, intake_table), Shard(context, history_table)
+        await _replay_journal(context, shard, intake.position.entries, pulse)
+
+        async def agent(stream: StreamT[Cut]) -> None:
+            async for cut in stream:
+                outcomes = Outcomes(layout)
+                outbox = outcomes.outbox
+                entry, events = await intake.admit(cut, outcomes)
+                if entry:
+                    prior = shard.advance(entry, events)  # read prior state
+                    if entry.keys:
+                        scorer = await context.scorer(entry.serving)
+                        outcomes.publish(scorer, score(scorer, events, prior, entry.keys))
+                shard.checkpoint_if_due(outbox)
+                await transactions.commit(outbox)  # publish
+                changelog.update(intake_table, outbox)  # and only then update
+                changelog.update(history_table, outbox)
+                shard.journal_offset = outbox.ends.get(layout.partition(JOURNAL), shard.journal_offset)
+                outcomes.report(context.observer)
+                pulse.running()
+
+        await context.app.run_agent(agent, intake.cuts())
+
+
+async def run_intake(context: Context, _: int, pulse: Pulse) -> None:
+    async with (
+        _fence(context, "intake") as transactions,
+        _restored(context, context.intake_table, 0, pulse) as table,
+    ):
+        intake = Intake(context, table)
+
+        async def agent(stream: StreamT[Cut]) -> None:
+            async for cut in stream:
+                outcomes = Outcomes(context.layout)
+                await intake.admit(cut, outcomes)
+                await transactions.commit(outcomes.outbox)
+                changelog.update(table, outcomes.outbox)
+                outcomes.report(context.observer)
+                pulse.running()
+
+        await context.app.run_agent(agent, intake.cuts())
+
+
+async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
+    """After a restart it sends the parts since its checkpoint again, and scorers skip those they have."""
+    layout = context.layout
+    async with (
+        _fence(context, f"shard-{number}") as transactions,
+        _restored(context, context.history_table, number, pulse) as table,
+    ):
+        shard = Shard(context, table)
+
+        async def agent(stream: StreamT[list[tuple[Entry, int]]]) -> None:
+            async for entries in stream:
+                outbox = Outbox()
+                for entry, offset in entries:
+                    if entry.number >= shard.entries:
+                        prior = shard.advance(entry, decode(entry.events))
+                        if entry.turn is not None:
+                            scorer = entry.turn % layout.shards
+                            part = Part(entry.turn, pack(prior), entry if scorer == number else None)
+                            journal.append(outbox, layout.parts(scorer, number), part)
+                    shard.journal_offset = offset
+                shard.checkpoint_if_due(outbox)
+                await transactions.commit(outbox)
+                changelog.update(table, outbox)
+                pulse.running()
+
+        source = journal.tail(
+            layout.cluster, layout.partition(JOURNAL), shard.journal_offset, context.observer.lag
+        )
+        await context.app.run_agent(agent, source)
+
+
+async def run_scorer(context: Context, number: int, pulse: Pulse) -> None:
+    layout = context.layout
+    async with _fence(context, f"scorer-{number}") as transactions:
+        turns = await Turns.resume(layout, number)
+
+        async def agent(stream: StreamT[list[tuple[Entry, Columns]]]) -> None:
+            async for joined in stream:
+                outcomes = Outcomes(layout)
+                for entry, prior in joined:
+                    scorer = await context.scorer(entry.serving)
+                    outcomes.publish(scorer, score(scorer, decode(entry.events), prior, entry.keys))
+                if joined:
+                    outcomes.outbox.add(
+                        layout.partition(PROGRESS, number), [PROGRESS_KEY], [dump(turns.progress)]
+                    )
+                await transactions.commit(outcomes.outbox)
+                outcomes.report(context.observer)
+                pulse.running()
+
+        await context.app.run_agent(agent, turns.joined())
+
+
+async def stand_by_for_intake(context: Context, number: int, pulse: Pulse) -> None:
+    with context.intake_table.open(number) as table:
+        await changelog.follow(context.layout.cluster, table, pulse.running)
+
+
+async def stand_by_for_shard(context: Context, number: int, pulse: Pulse) -> None:
+    with context.history_table.open(number) as table:
+        await changelog.follow(context.layout.cluster, table, pulse.running)
+
+
+def _fence(context: Context, stage: str) -> Transactions:
+    return Transactions(context.layout.cluster, f"{context.layout.topics.app}.{stage}")
+
+
+@asynccontextmanager
+async def _restored(
+    context: Context, store: BatchStore, number: int, pulse: Pulse
+) -> AsyncIterator[TablePartition]:
+    with store.open(number) as table:
+        await changelog.restore(context.layout.cluster, table, pulse.recovering)
+        yield table
+
+
+async def _replay_journal(context: Context, shard: Shard, entries: int, pulse: Pulse) -> None:
+    """Bring the cache from the last checkpoint up to intake's position. Those scores are already out."""
+    layout = context.layout
+    if shard.entries < entries:
+        async with Reader(layout.cluster, skip_expired=True) as reader:
+            async for entry, offset in journal.entries(
+                reader, layout.partition(JOURNAL), shard.journal_offset
+            ):
+                if entry.number >= shard.entries:
+                    shard.advance(entry, decode(entry.events))
+                shard.journal_offset = offset
+                pulse.recovering()
+    if shard.entries != entries:
+        raise shard.gap(entries)

@@ -1,0 +1,138 @@
+"""Runs the stages that Faust's assignor gives this worker, and starts one again when it can recover."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from aiokafka.errors import KafkaError
+
+from stream_app.worker import stages
+from stream_app.worker.context import Context
+from stream_app.worker.errors import CommitUncertain, Halted, StateDamaged
+from stream_app.worker.layout import HISTORY, INTAKE
+from stream_app.worker.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+GROUP = "joining the consumer group"
+RESTART_DELAY_S = 1
+MAX_FAILURES, FAILURE_WINDOW_S = 6, 60
+
+
+class Stage(NamedTuple):
+    name: str
+    run: Callable[[Context, int, stages.Pulse], Coroutine[Any, Any, None]]
+    number: int
+
+
+class Supervisor:
+    def __init__(self, context: Context, watchdog: Watchdog, fail: Callable[[BaseException], None]) -> None:
+        self._context, self._watchdog, self._fail = context, watchdog, fail
+        self._tasks: dict[Stage, asyncio.Task[None]] = {}
+        self._assigned = asyncio.Event()
+        self._settled = asyncio.Event()  # `_tasks` is what the group last agreed on
+        self._rebalancing = True
+        context.app.on_partitions_revoked.connect(self._on_revoked)
+        context.app.on_partitions_assigned.connect(self._on_assigned)
+        watchdog.beat(GROUP)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._assigned.wait()
+                self._assigned.clear()
+                await self._run_only(self._wanted())
+                if not self._rebalancing and not self._assigned.is_set():
+                    self._settled.set()
+                    self._update_readiness()
+        finally:
+            await self._run_only([])
+
+    async def _on_revoked(self, *_: Any, **__: Any) -> None:
+        self._rebalancing = True
+        self._settled.clear()
+        self._watchdog.beat(GROUP)
+
+    async def _on_assigned(self, *_: Any, **__: Any) -> None:
+        self._rebalancing = False
+        self._watchdog.forget(GROUP)
+        self._assigned.set()
+
+    def _wanted(self) -> list[Stage]:
+        layout, assignor = self._context.layout, self._context.app.assignor
+        active, standby = assignor.assigned_actives(), assignor.assigned_standbys()
+        wanted = []
+        # The assignor keeps topics with as many partitions together, so a lone shard is where intake is.
+        if layout.partition(INTAKE) in active:
+            wanted.append(Stage("intake", stages.score_alone if layout.shards == 1 else stages.run_intake, 0))
+        elif layout.partition(INTAKE) in standby:
+            wanted.append(Stage("standby-intake", stages.stand_by_for_intake, 0))
+        for number in range(layout.shards):
+            if layout.partition(HISTORY, number) in active:
+                if layout.shards > 1:
+                    wanted.append(Stage(f"shard-{number}", stages.run_shard, number))
+                    wanted.append(Stage(f"scorer-{number}", stages.run_scorer, number))
+            elif layout.partition(HISTORY, number) in standby:
+                wanted.append(Stage(f"standby-shard-{number}", stages.stand_by_for_shard, number))
+        return wanted
+
+    async def _run_only(self, wanted: list[Stage]) -> None:
+        observer = self._context.observer
+        lost = {stage: self._tasks.pop(stage) for stage in list(self._tasks) if stage not in wanted}
+        for task in lost.values():
+            task.cancel()
+        await asyncio.gather(*lost.values(), return_exceptions=True)
+        for stage in lost:
+            self._watchdog.forget(stage.name)
+            del observer.stages[stage.name]
+            observer.lags.clear()
+        for stage in wanted:
+            if stage not in self._tasks:
+                self._watchdog.beat(stage.name)
+                self._set_state(stage, "recovering")
+                self._tasks[stage] = asyncio.create_task(self._keep_running(stage))
+
+    async def _keep_running(self, stage: Stage) -> None:
+        def running() -> None:
+            self._watchdog.beat(stage.name)
+            if self._context.observer.stages[stage.name] != "running":
+                self._set_state(stage, "running")
+
+        pulse = stages.Pulse(lambda: self._watchdog.beat(stage.name), running)
+        failures: deque[float] = deque(maxlen=MAX_FAILURES)
+        while True:
+            # Starting fences the other owner, so only a worker that knows it is the owner may.
+            await self._settled.wait()
+            try:
+                await stage.run(self._context, stage.number, pulse)
+                raise asyncio.CancelledError  # a stage has no end, unless Faust's stream absorbed this
+            except (CommitUncertain, StateDamaged, KafkaError) as error:
+                reason = f"{type(error).__name__}: {error}"
+                if not getattr(error, "retriable", False):  # an outage is left to the watchdog
+                    failures.append(time.monotonic())
+                if len(failures) == MAX_FAILURES and failures[-1] - failures[0] < FAILURE_WINDOW_S:
+                    return self._fail(Halted(f"{stage.name} keeps failing: {reason}"))
+            except Exception as error:
+                return self._fail(error)
+            log.warning("recovering from Kafka", extra={"stage": stage.name, "reason": reason})
+            self._watchdog.trouble(stage.name, reason)
+            self._set_state(stage, "recovering")
+            await asyncio.sleep(RESTART_DELAY_S)
+
+    def _set_state(self, stage: Stage, state: str) -> None:
+        self._context.observer.stages[stage.name] = state
+        log.info(state, extra={"stage": stage.name})
+        self._update_readiness()
+
+    def _update_readiness(self) -> None:
+        observer = self._context.observer
+        serving = all(
+            state == "running" for name, state in observer.stages.items() if not name.startswith("standby")
+        )
+        ready = serving and (observer.ready or self._settled.is_set())
+        if ready and not observer.ready:
+            log.info("ready", extra={"stages": sorted(observer.stages)})
+        observer.ready = ready

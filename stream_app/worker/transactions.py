@@ -1,0 +1,93 @@
+"""The commit. Each stage has one transactional producer, whose id stays the same on every worker.
+
+1. A new owner starts the producer. Kafka settles the previous owner's open transaction and fences it.
+2. The owner reads its position and its table's changelog to the end.
+3. For each batch it collects outputs, changelog records and its next position in an `Outbox`,
+4. sends them all in one transaction, waits until each is acknowledged,
+5. commits,
+6. and only then writes to RocksDB, which therefore can lag the changelog but never lead it.
+
+After any failure in steps 4 and 5 the stage starts again from step 1.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Self
+
+from aiokafka import TopicPartition
+
+from stream_app.kafka.cluster import Cluster
+from stream_app.worker.errors import CommitUncertain
+from stream_app.worker.overrides.producer import BatchProducer
+
+RETRY_MS = 25
+FINISH_S = 5
+
+
+class Outbox:
+    """The records of one transaction."""
+
+    def __init__(self) -> None:
+        self.records: dict[TopicPartition, tuple[list[bytes | None], list[bytes | None]]] = {}
+        self.ends: dict[TopicPartition, int] = {}  # once sent: the offset after each partition's last record
+
+    def add(
+        self, partition: TopicPartition, keys: Iterable[bytes | None], values: Iterable[bytes | None]
+    ) -> None:
+        all_keys, all_values = self.records.setdefault(partition, ([], []))
+        all_keys += keys
+        all_values += values
+
+    def change(self, changelog: TopicPartition, changes: list[tuple[bytes, bytes | None]]) -> None:
+        self.add(changelog, map(itemgetter(0), changes), map(itemgetter(1), changes))
+
+
+class Transactions:
+    def __init__(self, cluster: Cluster, transactional_id: str) -> None:
+        self._producer = BatchProducer(
+            **cluster.client_options(), transactional_id=transactional_id, retry_backoff_ms=RETRY_MS
+        )
+        self._topics: set[str] = set()
+        self._committing: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._producer.start()
+        except BaseException:
+            await self._producer.abandon()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Let a commit in flight finish: an open transaction would hold up every consumer of the scores."""
+        if self._committing is not None:
+            await asyncio.wait([self._committing], timeout=FINISH_S)
+            self._committing.cancel()
+            await asyncio.gather(self._committing, return_exceptions=True)
+        await self._producer.abandon()
+
+    async def commit(self, outbox: Outbox) -> None:
+        if not outbox.records:
+            return
+        self._committing = asyncio.create_task(self._commit(outbox))
+        try:
+            await asyncio.shield(self._committing)
+        except Exception as error:
+            raise CommitUncertain(type(error.__cause__ or error).__name__) from error
+
+    async def _commit(self, outbox: Outbox) -> None:
+        for topic in {partition.topic for partition in outbox.records} - self._topics:
+            await self._producer.partitions_for(topic)
+            self._topics.add(topic)
+        await self._producer.begin_transaction()
+        sent = {
+            partition: self._producer.enqueue(partition, *records)
+            for partition, records in outbox.records.items()
+        }
+        # aiokafka would commit even though a batch had failed, so look at each one first.
+        await asyncio.gather(*(future for batches in sent.values() for future, _ in batches))
+        await self._producer.commit_transaction()
+        for partition, batches in sent.items():
+            future, size = batches[-1]
+            outbox.ends[partition] = future.result().offset + size
