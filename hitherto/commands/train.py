@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from hitherto.commands._files import Files, References, SpecName, references_of
+from hitherto.commands._period import Since, Until
+from stream_app.errors import CheckFailed
+
+
+def train(
+    files: Files,
+    spec: SpecName,
+    output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
+    since: Since = None,
+    until: Until = None,
+    holdout: Annotated[float, Option(help="The share of the latest rows to test on; 0 fits on all.")] = 0.2,
+    reference: References = None,
+) -> None:
+    """Replay, fit, evaluate and audit, and write a model folder with its report."""
+    from stream_app.spec import load_spec
+    from training.files.rejects import Rejects
+    from training.progress import printable
+    from training.report.terminal import finding_lines, training_lines
+    from training.train import train as run
+
+    with Rejects(beside=output) as rejects:
+        result = run(
+            files,
+            load_spec(spec),
+            output,
+            references=references_of(reference),
+            since=since,
+            until=until,
+            holdout=holdout,
+            rejects=rejects,
+        )
+    notes = [f"note: {note}" for note in result.model.notes]
+    for line in (*finding_lines(result.audit), *notes, *training_lines(result.metrics)):
+        print(printable(line))
+    print(f"Wrote model {result.model.id} to {output}; its report is {output / 'report.html'}", flush=True)
+    if names := list(dict.fromkeys(leak.features[0] for leak in result.leaks)):
+        raise CheckFailed(
+            printable(f"the model leaks; stop using these, or keep them with [audit] accept = {names}")
+        )

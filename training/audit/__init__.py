@@ -1,0 +1,1 @@
+"""The checks for leaks that replay cannot prevent."""

@@ -1,0 +1,1 @@
+"""Splitting by time, scoring folds, choosing thresholds and measuring."""
