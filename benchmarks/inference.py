@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnxruntime
 import polars as pl
@@ -19,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import hitherto
 from benchmarks.harness import HITHERTO, note, print_table, require, run
 from stream_app.columns import Columns, concat, length, take
-from stream_app.engine import Engine
+from stream_app.engine import Engine, History, Sequencer, derive
 from stream_app.messages import Decoder, encode_scores
 from stream_app.model import Model, Thresholds, model_frame, save_model
 from stream_app.scorer import Scorer
@@ -121,6 +122,28 @@ def one_event_row(
     return compared("One event, ours with features", "scikit-learn", seconds, per_turn, 15)
 
 
+def one_event_profile(model: Model, past: pl.DataFrame, new: pl.DataFrame) -> list[float]:
+    """The median µs of each stage that one event passes through."""
+    spec, scorer = model.spec, Scorer(model)
+    decoder, sequencer, history = Decoder(spec), Sequencer(spec), History(spec)
+    for batch in read_events(past, spec):
+        history.advance(sequencer.admit(batch)[0])
+    stages: list[Callable[[Any], Any]] = [
+        lambda event: decoder.from_dicts([event]).batch,
+        lambda batch: (admitted := sequencer.admit(batch)[0], history.advance(admitted)),
+        lambda both: derive(spec, *both),
+        scorer.score,
+        lambda scored: msgspec.json.decode(encode_scores(spec, model.id, scored)[0]),
+    ]
+    times = []
+    for value in new.head(1000).to_dicts():
+        for stage in stages:
+            start = time.perf_counter()
+            value = stage(value)
+            times.append(1e6 * (time.perf_counter() - start))
+    return np.median(np.reshape(times, (-1, len(stages))), axis=0).tolist()
+
+
 def decision_costs(model: Model, past: pl.DataFrame, new: pl.DataFrame, repeats: int) -> list[object]:
     """JSON to JSON without Kafka, so the share is higher than in a worker, which has more else to do."""
     spec, scorer = model.spec, Scorer(model)
@@ -130,7 +153,7 @@ def decision_costs(model: Model, past: pl.DataFrame, new: pl.DataFrame, repeats:
 
     def decide(rows: Columns) -> Columns:
         scored = scorer.score(rows)
-        observer.scored(scored, None)
+        observer.scored(scored)
         alerts.append(scored["score"] >= model.thresholds.review)
         return scored
 
@@ -165,7 +188,7 @@ def main() -> None:
     parser.add_argument("--specs", nargs="+", default=["paysim", "paysim-preauth"])
     options = parser.parse_args()
     payments, half = hitherto.simulate(options.rows, 0), options.rows // 2
-    speeds, costs, starts = [], [], []
+    speeds, profiles, costs, starts = [], [], [], []
     for name in options.specs:
         note(f"measuring {name}")
         spec = hitherto.load_spec(name)
@@ -180,6 +203,7 @@ def main() -> None:
                 [name, *trees_row(model, batch, options.repeats)],
                 [name, *one_event_row(model, past, new, batch, options.repeats)],
             ]
+            profiles.append([name, *one_event_profile(model, past, new)])
             costs.append([name, *decision_costs(model, past, new, options.repeats)])
             new.head(1000).write_csv(folder / "small.csv")
             command = [
@@ -195,6 +219,9 @@ def main() -> None:
             starts.append([name, run(command).wall, run([*HITHERTO, "--help"]).wall])
     print_table(
         "Inference, CPU µs per row", ["Spec", "Work", "Peer", "Peer's", "Ours", "Times", "Target"], speeds
+    )
+    print_table(
+        "Where one event's µs go", ["Spec", "Decode", "History", "Derived", "Scorer", "Result"], profiles
     )
     header = ["Spec", "Alerts", "Score alone", "With decisions, reasons and metrics", "Throughput lost"]
     print_table("JSON to JSON in one process, CPU µs per event (target: under 20% lost)", header, costs)

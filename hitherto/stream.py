@@ -1,7 +1,8 @@
 """Scoring events as they come, inside your own process."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -26,13 +27,22 @@ class Stream:
     Events and results are the worker's messages. Use a stream from one thread at a time.
     """
 
-    def __init__(self, model: ModelLike, *, shadow: ModelLike | None = None) -> None:
+    def __init__(
+        self, model: ModelLike, *, shadow: ModelLike | None = None, state_dir: str | Path | None = None
+    ) -> None:
+        """With a `state_dir`, history is saved there on closing, and the next stream goes on from it."""
         self.model = load(model)
         self._spec = spec = self.model.spec
         self._scorer = Scorer(self.model, load(shadow) if shadow else None)
         self._decoders = {stream: Decoder(spec, stream) for stream in spec.streams}
-        self._cleanup = ExitStack()
-        self._open: Engine | None = Engine(spec, self._cleanup.enter_context(RocksStore.temporary()))
+        with ExitStack() as cleanup:
+            store = cleanup.enter_context(
+                closing(_locked(state_dir)) if state_dir else RocksStore.temporary()
+            )
+            self._open: Engine | None = Engine(spec, store)
+            if state_dir:
+                cleanup.callback(self._open.checkpoint)
+            self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +101,7 @@ class Stream:
 
     def _outcomes(self, decoded: Decoded, payloads: Sequence[bytes | None]) -> list[bytes]:
         batch, positions, rejects = decoded
-        rejected = list(rejects)
+        rejected: list[tuple[int, str, str]] = [*rejects]
         rows, repeats = self._engine.process(batch)
         if len(repeats):
             reason = f"{self._spec.events.id}: expected a new id, got a repeat"
@@ -107,3 +117,13 @@ class Stream:
         for row, reason, cause in sorted(rejected):
             outcomes.insert(row, encode_reject(reason, payloads[row], None, None, cause=cause))
         return outcomes
+
+
+def _locked(folder: str | Path) -> RocksStore:
+    """Open the store now, so that a second user of its folder is refused before it has scored anything."""
+    store = RocksStore(folder)
+    try:
+        store.get([])
+    except Exception as error:  # RocksDB's errors have no class of their own
+        raise InputError(f"cannot open the state folder {store.path}: {error}") from None
+    return store

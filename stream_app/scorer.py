@@ -107,18 +107,20 @@ def _describe(error: Exception | None) -> str:
 
 
 def _decision_text(decisions: np.ndarray, failed: np.ndarray) -> Text:
-    decisions[failed] = _UNDECIDED
+    if len(failed):
+        decisions[failed] = _UNDECIDED
     return _gather([*DECISIONS, None], decisions)
 
 
 def _sparse_text(values: dict[int, str], count: int) -> Text:
-    if count == 1:
-        return Text.of([values.get(0)])
+    if count < _LONG_BATCH:
+        return Text(list(map(values.get, range(count))))
     positions = np.zeros(count, dtype=np.int64)
     positions[list(values)] = np.arange(1, len(values) + 1)
     return _gather([None, *values.values()], positions)
 
 
 def _gather(choices: list[str | None], positions: np.ndarray) -> Text:
-    text = Text.of(choices)
-    return (Text.from_series(text.to_series()) if len(positions) >= _LONG_BATCH else text)[positions]
+    if len(positions) < _LONG_BATCH:
+        return Text([choices[position] for position in positions.tolist()])
+    return Text(Text(choices).to_series())[positions]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from shutil import which
 from typing import Any
 
 import polars as pl
@@ -17,7 +18,7 @@ from rich.text import Text
 
 from training.progress import progress
 
-TOP_ALERTS = 6
+ALERTS_PER_TYPE = 2
 _COLOURS = {"decline": "red", "review": "yellow"}
 
 
@@ -25,8 +26,8 @@ class Display:
     def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False)
         self._console.width = min(self._console.width, 110)
-        title = Text.assemble(("Hitherto", "bold cyan"), " scores each payment on what was known up to it.")
-        self._console.print(Padding(title, (1, 0, 1, 1), expand=False))
+        motto = " scores each payment on what was known up to it, and on nothing else.\n"
+        self._console.print(Text.assemble(("\n Hitherto", "bold cyan"), motto))
 
     @contextmanager
     def step(self, name: str) -> Iterator[Callable[[str], None]]:
@@ -40,23 +41,21 @@ class Display:
         self._console.print(line, soft_wrap=True)
 
     def results(self, scored: pl.DataFrame, label: str) -> None:
-        self._section("Top alerts, one per sender", _alerts(scored, label))
+        self._section("Top alerts for each type of payment", _alerts(scored, label))
         frauds = scored.filter(pl.col(label) == 1)
         title = f"On the {scored.height:,} unseen payments, of which {frauds.height:,} were fraud"
         self._section(title, _measures(scored, label))
 
-    def next_steps(self, folder: Path, spec: str, app: str | None = None) -> None:
+    def next_steps(self, report: Path, on_kafka: bool) -> None:
         # `make demo` runs in an environment that is not activated, so the bare name may not be found.
-        command = shlex.quote(str(Path(sys.executable).with_name("hitherto")))
-        place = shlex.quote(str(folder))
+        command = "hitherto" if which("hitherto") else shlex.join([sys.executable, "-m", "hitherto"])
         steps = {
-            "Open the model's report": str((folder.resolve() / "model" / "report.html").as_uri()),
-            "Score a file": f"{command} score {place}/unseen.csv --model {place}/model -o scores.csv",
+            "Open the model's report": report.resolve().as_uri(),
             "Start on your own data": f"{command} init YOUR_FILE.csv -o spec.toml",
         }
-        if app is None:
+        if not on_kafka:
             steps["Run this over Kafka, after `make kafka`"] = f"{command} demo --broker 127.0.0.1:9092"
-        self._console.print(" Next", style="bold")
+        self._console.print("\n Next", style="bold")
         for what, how in steps.items():
             self._console.print(Text.assemble(f"   {what}\n     ", (how, "cyan")), soft_wrap=True)
 
@@ -65,8 +64,7 @@ class Display:
         self._console.print(Text.assemble(("\n The worker's console: ", "bold"), (url, "bold cyan"), note))
 
     def _section(self, title: str, table: Table) -> None:
-        self._console.print(f"\n {title}", style="bold", end="")
-        self._console.print()
+        self._console.print(f"\n {title}", style="bold")
         self._console.print(Padding(table, (0, 0, 0, 2), expand=False))
 
 
@@ -79,8 +77,11 @@ def _table(*columns: str, right: tuple[str, ...]) -> Table:
 
 def _alerts(scored: pl.DataFrame, label: str) -> Table:
     table = _table("score", "decision", "type", "amount", "truth", "why", right=("score", "amount"))
-    alerts = scored.filter(pl.col("decision") != "approve").sort("score", descending=True)
-    for alert in alerts.unique("nameOrig", keep="first", maintain_order=True).head(TOP_ALERTS).to_dicts():
+    alerts = scored.filter(pl.col("decision") != "approve").sort(
+        "score", descending=True, maintain_order=True
+    )
+    alerts = alerts.filter(pl.col("nameOrig").is_first_distinct())
+    for alert in alerts.filter(pl.int_range(pl.len()).over("type") < ALERTS_PER_TYPE).to_dicts():
         table.add_row(
             f"{alert['score']:.3f}",
             Text(alert["decision"], _COLOURS[alert["decision"]]),
@@ -100,7 +101,7 @@ def _reason(feature: dict[str, Any]) -> Text:
 
 
 def _measures(scored: pl.DataFrame, label: str) -> Table:
-    figures = "payments", "frauds", "precision", "recall", "fraud money caught"
+    figures = "payments", "frauds", "precision", "recall", "money caught"
     table = _table("", *figures, right=figures)
     frauds = scored.filter(pl.col(label) == 1)
     for name, decisions in ("declined", ["decline"]), ("declined or reviewed", ["decline", "review"]):

@@ -50,7 +50,7 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
     if cluster is None:
         outcomes = _embedded(display, training.model, folder / HISTORY, events)
         display.results(_joined(unseen, outcomes), label)
-        display.next_steps(folder, SPEC)
+        display.next_steps(folder / MODEL / "report.html", on_kafka=False)
         return
 
     from hitherto.demo.kafka import App
@@ -58,13 +58,13 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
     with App(cluster, folder, training.model) as app:
         with display.step("Backfill") as say:
             app.start(folder / HISTORY)
-            say(f"{history.height:,} past payments into a Faust worker's RocksDB table")
+            say(f"{history.height:,} past payments into the Faust worker of app {app.topics.app}")
         with display.step("Stream") as say:
             started = time.perf_counter()
             outcomes = app.score(events)
             say(f"{_rate(len(outcomes), started)}, Kafka to Kafka")
         display.results(_joined(unseen, outcomes), label)
-        display.next_steps(folder, SPEC, app.topics.app)
+        display.next_steps(folder / MODEL / "report.html", on_kafka=True)
         if stay_s:
             display.console_page(app.url, stay_s)
             app.trickle(later, stay_s)

@@ -26,12 +26,11 @@ class Policy:
     def __init__(self, model: Model) -> None:
         self.conditions = model.spec.decisions.conditions(model.spec)
         review, decline = (np.inf if threshold is None else threshold for threshold in model.thresholds)
-        self._review, self._decline = min(review, decline), decline
+        self._thresholds = np.array([min(review, decline), decline])
 
     def decide(self, scored: Columns) -> Verdicts:
-        """A condition on a missing value is not met, as in SQL."""
-        scores = scored[SCORE]
-        strength = np.add(scores >= self._review, scores >= self._decline, dtype=np.int8)
+        """A condition on a missing value is not met, as in SQL. Ignore the verdict on a row with no score."""
+        strength = self._thresholds.searchsorted(scored[SCORE], "right")
         fired = {}
         for name, action, expression in self.conditions:
             fired[name] = expression.evaluate(scored) == 1

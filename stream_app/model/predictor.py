@@ -69,6 +69,8 @@ class Predictor:
 
     def raw(self, rows: Columns) -> np.ndarray:
         """The log-odds of a compiled classifier, or the probability of any other."""
+        if 0 < length(rows) <= self._chunk:
+            return self._raw(rows)
         return np.concatenate([np.empty(0), *map(self._raw, self._chunks(rows))])
 
     def explain(self, rows: Columns) -> tuple[float, np.ndarray]:
@@ -85,11 +87,7 @@ class Predictor:
         return bool(np.all(np.abs(scores - self.program.answers) <= TOLERANCE))
 
     def _chunks(self, rows: Columns) -> Iterator[Columns]:
-        count = length(rows)
-        if 0 < count <= self._chunk:
-            yield rows
-            return
-        for start in range(0, count, self._chunk):
+        for start in range(0, length(rows), self._chunk):
             yield {name: rows[name][start : start + self._chunk] for name in self.program.inputs}
 
     def _raw(self, rows: Columns) -> np.ndarray:

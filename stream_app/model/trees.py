@@ -62,7 +62,8 @@ def flatten(
         feature: np.unique(splits["num_threshold"][splits["feature_idx"] == feature])
         for feature in np.unique(splits["feature_idx"])
     }
-    columns, edges, first_mask, bins = [], [], {}, 1
+    edges: list[float] = []
+    columns, first_mask, bins = [], {}, 1
     for feature, values in cuts.items():
         step = 1 << len(values).bit_length() - 1
         columns.append((places[feature], len(edges), step, bins, bins + len(values) + 1))
@@ -162,7 +163,7 @@ def _evaluate(
                 for word in range(len(alive)):
                     alive[word] &= a[word] & b[word] & c[word] & d[word]
             for word in range(len(alive)):
-                alive[word] = 32 * word + trailing_zeros(alive[word])
+                alive[word] = 32 * word + trailing_zeros(alive[word])  # type: ignore[call-arg]
             even = odd = 0.0
             for pair in range(len(alive) // 2):
                 even += values[alive[2 * pair]]

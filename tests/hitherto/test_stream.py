@@ -92,6 +92,16 @@ def test_backfill_gives_the_next_event_its_history(stream):
     assert stream.score(event(3, 1))["features"] == {"amount": 1, "tier": "gold", "spent": 15, "frauds": 1}
 
 
+def test_a_state_folder_carries_history_to_the_next_stream(model, tmp_path):
+    with hitherto.Stream(model, state_dir=tmp_path / "state") as stream:
+        stream.score(event(1, 10))
+        with pytest.raises(hitherto.InputError, match="cannot open"):
+            hitherto.Stream(model, state_dir=tmp_path / "state")
+    with hitherto.Stream(model, state_dir=tmp_path / "state") as stream:
+        repeat, new = stream.score_many([event(1, 10), event(2, 5)])
+    assert (repeat["cause"], new["features"]["spent"]) == ("duplicate", 10)
+
+
 def test_a_closed_stream_refuses_events(stream):
     stream.close()
     with pytest.raises(hitherto.InputError, match="closed"):
