@@ -30,7 +30,8 @@ def send(
     import asyncio
 
     from stream_app.columns import STREAM, take
-    from stream_app.spec import load_spec
+    from stream_app.spec import FRAUDS, TRANSACTIONS, load_spec
+    from stream_app.worker.layout import ROLES
     from training.files.rejects import Rejects
     from training.replay import read_events
     from training.send import publish
@@ -38,12 +39,12 @@ def send(
     if rate is not None and not 0 < rate < 1e9:
         raise InputError("--rate must be above zero and below a billion")
     loaded = load_spec(spec)
-    topics.check(loaded.streams)
+    topics.check([*loaded.streams, *ROLES])
     with Rejects(beside=topics.app) as rejects:
         batches = read_events(files, loaded, references_of(reference), rejects=rejects, reports=reports)
         if not reports:
-            batches = (take(batch, batch[STREAM] != loaded.streams.index("frauds")) for batch in batches)
+            batches = (take(batch, batch[STREAM] != loaded.streams.index(FRAUDS)) for batch in batches)
         counts = asyncio.run(publish(cluster, topics, loaded, batches, rate))
     for stream, count in counts.items():
-        if count or stream == "transactions":
+        if count or stream == TRANSACTIONS:
             print(f"Sent {count:,} records to {topics[stream]}")

@@ -10,16 +10,15 @@ import pytest
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.local_broker import BrokerUnavailable, LocalBroker, java
 from stream_app.kafka.topics import Topics
+from tests.tools import unavailable
 
 
 def started(stack, folder, **options):
-    """A broker that ends with `stack`. CI must have one; elsewhere the test is skipped."""
+    """A broker that ends with `stack`."""
     try:
         return stack.enter_context(LocalBroker(folder, **options))
     except BrokerUnavailable as error:
-        if os.environ.get("CI", "").lower() in ("true", "1"):
-            raise
-        pytest.skip(str(error))
+        unavailable(str(error))
 
 
 @pytest.fixture(scope="session")

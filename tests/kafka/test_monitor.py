@@ -1,0 +1,100 @@
+"""`monitor` on topics that hold what a worker would have published."""
+
+import asyncio
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from hitherto.cli import app
+from stream_app.columns import LABEL, TIME, length
+from stream_app.errors import CheckFailed, InputError
+from stream_app.kafka.clients import append, open_producer
+from stream_app.kafka.topics import Topic, ensure_topics
+from stream_app.messages import encode_scores
+from stream_app.scorer import Scorer
+from tests import shop
+from training.replay import read_events
+from training.send import publish
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return shop.fit_model(tmp_path_factory.mktemp("models") / "shop")
+
+
+@pytest.fixture
+def monitor(cluster, topics):
+    def run(model, *options):
+        arguments = ["monitor", "--model", str(model.path), "--broker", cluster.broker, "--app", topics.app]
+        return CliRunner().invoke(app, [*arguments, *options])
+
+    return run
+
+
+@pytest.fixture
+def traffic(cluster, topics):
+    async def write(frame, model, shadow):
+        await publish(cluster, topics, model.spec, read_events(frame, model.spec, reports=True))
+        scored = Scorer(model, shadow).score(shop.rows_of(frame, model.spec.text))
+        offsets = np.arange(length(scored))
+        messages = encode_scores(model.spec, model.id, scored, 0 * offsets, offsets)
+        await ensure_topics(cluster, [Topic(topics["scores"])])
+        async with open_producer(cluster) as producer:
+            await append(producer, topics["scores"], 0, [(None, message) for message in messages])
+        return scored
+
+    return lambda frame, model, shadow=None: asyncio.run(write(frame, model, shadow))
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_unshifted_traffic_raises_no_alarm_and_only_matured_rows_are_judged(traffic, monitor, tmp_path, ids):
+    model = shop.fit_model(tmp_path / "model", shop.SPEC if ids else shop.SPEC.replace('id = "id"\n', ""))
+    scored = traffic(shop.payments(4000, 7), model)
+    result = monitor(model, "--json")
+    report = json.loads(result.stdout)
+    assert (result.exit_code, report["alarms"], report["notes"], report["rows"]) == (0, [], [], 4000)
+
+    matured = scored[TIME] <= np.median(scored[TIME][-32:]) - 48 * shop.HOUR_US
+    frauds, alerts = (
+        scored[LABEL][matured] == 1,
+        np.not_equal(scored["decision"].to_list(), "approve")[matured],
+    )
+    assert 3000 < report["live"]["rows"] == matured.sum() < 3400
+    assert report["live"]["precision"] == frauds[alerts].mean()
+    assert report["live"]["recall"] == alerts[frauds].mean()
+    assert 400 < json.loads(monitor(model, "--json", "--last", "500").stdout)["live"]["rows"] <= 500
+    assert "no retained score of this model is old enough" in monitor(model, "--mature-after", "30d").stdout
+
+
+def test_amounts_in_cents_are_flagged_by_name(traffic, monitor, model):
+    traffic(shop.payments(4000, 7).with_columns(pl.col("amount") * 100), model)
+    result = monitor(model)
+    assert isinstance(result.exception, CheckFailed)
+    assert "Alarm: amount has shifted" in result.stdout and "Alarm: precision is" in result.stdout
+    assert "channel has shifted" not in result.stdout
+
+
+def test_unseen_categories_and_frauds_that_the_model_misses_are_flagged(traffic, monitor, model):
+    changes = {"channel": pl.lit("[red]app"), "fraud": (pl.col("amount") < 8).cast(int)}
+    traffic(shop.payments(4000, 7).with_columns(**changes), model)
+    output = monitor(model).stdout
+    assert "channel has shifted: 100% of values are unseen" in output and "recall is 0.0%" in output
+
+
+def test_the_shadow_is_compared_with_the_live_model(traffic, monitor, model, tmp_path):
+    shadow = shop.fit_model(tmp_path / "shadow", thresholds=(0.05, 0.8))
+    scored = traffic(shop.payments(4000, 7), model, shadow)
+    differing = int(np.not_equal(scored["decision"].to_list(), scored["shadow_decision"].to_list()).sum())
+    report = json.loads(monitor(model, "--json", "--min-agreement", "0.999").stdout)
+    assert report["shadow"]["only_shadow_alerts"] == differing > 4
+    assert report["shadow_quality"]["recall"] > report["live"]["recall"]
+    assert ["shadow" in alarm for alarm in report["alarms"]] == [True]
+    assert f"from model {model.id}, not from {shadow.id}" in str(monitor(shadow).exception)
+
+
+def test_an_app_without_scores_is_an_error_not_a_pass(monitor, model):
+    error = monitor(model).exception
+    assert isinstance(error, InputError) and "no scores" in str(error)

@@ -1,0 +1,115 @@
+import socket
+import time
+from base64 import b64encode
+
+import numpy as np
+import polars as pl
+import pytest
+
+from stream_app.columns import take
+from stream_app.errors import InputError
+from stream_app.messages import MAX_RECORD_BYTES
+from stream_app.web.latency import Latencies
+from stream_app.web.listener import Listener
+from tests import shop
+from tests.web_client import call, metrics
+
+TOKEN = "a-token-for-tests-only"
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.7", "scorer.example"])
+def test_any_address_but_loopback_needs_a_token(host):
+    with pytest.raises(InputError, match="needs a token"):
+        Listener(host)
+    assert TOKEN not in repr(Listener(host, token=TOKEN))
+
+
+def test_the_default_is_loopback_and_a_short_token_is_refused():
+    assert Listener().host == "127.0.0.1"
+    with pytest.raises(InputError, match="at least 16"):
+        Listener(token="secret")
+
+
+def test_a_port_that_is_taken_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(InputError, match=str(port)):
+            Listener(port=port).bind()
+
+
+def test_the_token_guards_everything_but_health(start_server, observer):
+    url = start_server(TOKEN)
+    assert (call(f"{url}/health").status, call(f"{url}/ready").status) == (200, 503)
+    observer.ready = True
+    assert call(f"{url}/ready").status == 200
+
+    basic = "Basic " + b64encode(f"anyone:{TOKEN}".encode()).decode()
+    for path in "/", "/console.js", "/console.json", "/metrics":
+        for wrong in "", "Bearer ", f"Bearer {TOKEN}x", "Bearer é", "Basic =a", TOKEN:
+            assert call(url + path, Authorization=wrong).status == 401
+        for right in f"Bearer {TOKEN}", basic:
+            assert call(url + path, Authorization=right).status == 200
+    assert call(f"{url}/score", shop.payment(1)).status == 401
+
+
+def test_other_sites_cannot_use_a_browser_on_this_machine(start_server):
+    url = start_server()
+    assert call(f"{url}/console.json", Origin=url).status == 200
+    assert call(f"{url}/console.json", Host="other.example").status == 403
+    assert call(f"{url}/score", shop.payment(1), Origin="http://other.example").status == 403
+
+
+def test_bad_requests_and_a_missing_broker_get_quick_distinct_errors(start_server):
+    url, started = start_server(), time.monotonic()
+    replies = [
+        call(f"{url}/score?deadline_ms=soon", shop.payment(1)),
+        call(f"{url}/score?deadline_ms=30001", shop.payment(1)),
+        call(f"{url}/score", b" " * (MAX_RECORD_BYTES + 1)),
+        call(f"{url}/score?deadline_ms=30000", shop.payment(1)),
+    ]
+    assert [(reply.status, reply.json["error"]) for reply in replies] == [
+        (400, "bad_deadline"),
+        (400, "bad_deadline"),
+        (413, "too_large"),
+        (503, "unavailable"),
+    ]
+    assert time.monotonic() - started < 10
+    assert metrics(url)["hitherto_checkouts_total", "400"] == 2
+
+
+def test_metrics_count_every_row_of_every_batch(start_server, observer, scorer):
+    scored = scorer.score(shop.rows_of(shop.payments(2000, 3)))
+    scored["_sent"] = np.full(2000, (time.time() - 11) * 1e6)
+    for rows in slice(0), slice(1), slice(1, 1500), slice(1500, None):
+        observer.scored(take(scored, rows))
+    observer.rejected(["not_json", "duplicate", "not_json"])
+    observer.lag("intake", 17)
+
+    found = metrics(start_server())
+    decisions, shadowed = (np.array(scored[name].to_list()) for name in ("decision", "shadow_decision"))
+    for decision in "approve", "review", "decline":
+        assert found["hitherto_decisions_total", decision] == (decisions == decision).sum() > 0
+    assert found["hitherto_shadow_total", "differed"] == (decisions != shadowed).sum() > 0
+    assert found[("hitherto_scored_total",)] == found["hitherto_latency_seconds_bucket", "60.0"] == 2000
+    assert found["hitherto_latency_seconds_bucket", "10.0"] == 0
+    assert found["hitherto_rejects_total", "not_json"] == 2
+    assert found["hitherto_lag_records", "intake"] == 17
+
+
+@pytest.mark.parametrize("factor", [1, 100])
+def test_metrics_name_a_shifted_feature(start_server, observer, scorer, factor):
+    observer.scored(
+        scorer.score(shop.rows_of(shop.payments(4000, 3).with_columns(pl.col("amount") * factor)))
+    )
+    found = metrics(start_server())
+    assert found["hitherto_drift_alarm", "amount"] == (factor == 100)
+    assert found["hitherto_drift_alarm", "channel"] == 0
+
+
+def test_quantiles_fall_in_the_right_bucket():
+    latencies = Latencies()
+    assert latencies.quantile(0.5) is None
+    latencies.add(np.array([0.003] * 98 + [0.04, 1e6]))
+    assert 0.002 < latencies.quantile(0.5) <= 0.005
+    assert 0.03 < latencies.quantile(0.99) <= 0.05
+    assert latencies.quantile(1) == 600
