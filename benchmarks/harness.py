@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -128,6 +130,28 @@ def cached(path: Path, build: Callable[[Path], object]) -> Path:
 
 class BenchmarkFailed(Exception):
     """A contender failed or gave a wrong answer, so its figures mean nothing."""
+
+
+class Failures:
+    """Lets a run go on past a part that fails, and makes it exit with 1 at the end."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self.count and not error:
+            sys.exit(f"{self.count} of the measurements failed, and are missing from the tables")
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.count += 1
+            note(traceback.format_exc(limit=-3))
 
 
 def require(holds: object, message: str) -> None:

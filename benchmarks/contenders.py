@@ -1,0 +1,114 @@
+"""How each streaming system is installed and started. All read APP.transactions and write APP.scores."""
+
+import hashlib
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+
+from benchmarks.harness import HITHERTO, ROOT, cached, run, scratch
+from benchmarks.workloads import Workload
+
+PEERS = ROOT / "benchmarks" / "peers"
+
+
+class Launch(NamedTuple):
+    broker: str
+    app: str
+    workload: Workload
+    state_dir: Path
+
+
+class Contender(NamedTuple):
+    title: str
+    command: Callable[[Launch], list[object]]
+    tolerance: float = 1e-9  # of features, and of scores unless they come from float32
+    scores: str = "float64"  # or "float32", or "none"
+
+
+def hitherto(shards: int = 1) -> Contender:
+    def command(launch: Launch) -> list[object]:
+        where = ["--broker", launch.broker, "--app", launch.app, "--state-dir", launch.state_dir]
+        return [
+            *HITHERTO,
+            "worker",
+            "--model",
+            launch.workload.model(),
+            *where,
+            "--port",
+            0,
+            "--shards",
+            shards,
+        ]
+
+    return Contender("Hitherto", command, tolerance=0)
+
+
+def plain_faust() -> Contender:
+    def command(launch: Launch) -> list[object]:
+        return [
+            sys.executable,
+            "-m",
+            "benchmarks.peers.plain_faust",
+            *_words(launch),
+            launch.workload.model(),
+        ]
+
+    return Contender("Plain Faust", command)
+
+
+def quix(commit_seconds: float = 30, commit_events: int = 0) -> Contender:
+    def install(folder: Path) -> None:
+        run([sys.executable, "-m", "venv", folder])
+        run([folder / "bin" / "pip", "install", "-r", requirements])
+
+    def command(launch: Launch) -> list[object]:
+        python = _built("quix", [requirements], install) / "bin" / "python"
+        model = _onnx(launch.workload.model())
+        return [python, "-m", "benchmarks.peers.quix", *_words(launch), model, commit_seconds, commit_events]
+
+    requirements = ROOT / "benchmarks" / "requirements-quix.txt"
+    return Contender("Quix Streams", command, scores="float32")
+
+
+def kafka_streams(commit_events: int) -> Contender:
+    def build(folder: Path) -> None:
+        folder.mkdir()
+        pom = shutil.copy(PEERS / "pom.xml", folder)
+        run(["mvn", "-q", "-B", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"])
+        run(["javac", "-cp", f"{folder}/*", "-d", folder, PEERS / "Features.java"])
+
+    def command(launch: Launch) -> list[object]:
+        folder = _built("streams", [PEERS / "pom.xml", PEERS / "Features.java"], build)
+        options = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+        return ["java", *options, "-cp", f"{folder}:{folder}/*", "Features", *_words(launch), commit_events]
+
+    return Contender("Kafka Streams", command, scores="none")
+
+
+def _words(launch: Launch) -> list[object]:
+    return [launch.broker, launch.app, launch.workload.name, launch.state_dir]
+
+
+def _built(name: str, sources: list[Path], build: Callable[[Path], None]) -> Path:
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
+    return cached(scratch("peers") / f"{name}-{digest}", build)
+
+
+def _onnx(model: Path) -> Path:
+    """The pipeline's trees. The steps before them pass numbers through, as the check of scores confirms."""
+
+    def export(path: Path) -> None:
+        from skl2onnx import to_onnx
+
+        pipeline = joblib.load(model / "pipeline.joblib")
+        inputs = [name.rpartition("__")[2] for name in pipeline[:-1].get_feature_names_out()]
+        graph = to_onnx(pipeline[-1], np.zeros((1, len(inputs)), np.float32), options={"zipmap": False})
+        graph.metadata_props.add(key="inputs", value=" ".join(inputs))
+        path.write_bytes(graph.SerializeToString())
+
+    return cached(model / "trees.onnx", export)

@@ -1,0 +1,1 @@
+"""The same features in other systems. Nothing here imports Hitherto."""
