@@ -113,7 +113,7 @@ class Converter:
     def _texts(self, name: str, raw: pl.Series, field: Field) -> pl.Series:
         texts = raw.cast(pl.String)
         suspect = raw.is_null() if raw.null_count() and not field.optional else None
-        if raw.dtype == pl.String and field.kind != "text":
+        if raw.dtype == pl.String and field.kind != "text" and not _are_plain_keys(raw):
             odd = (raw.str.len_bytes() > MAX_KEY_BYTES) | raw.str.contains(f"{DAMAGED_ID}|{_WHOLE_FLOAT}")
             if odd.any():
                 texts = texts.str.replace(_WHOLE_FLOAT, "$1") if self._chunk.delimiter else texts
@@ -163,7 +163,7 @@ class Converter:
 
     def _check(self, name: str, raw: pl.Series, failed: np.ndarray, optional: bool, expected: str) -> None:
         if failed.any():
-            absent = raw.is_null().to_numpy()
+            absent = (raw.fill_nan(None) if raw.dtype.is_float() else raw).is_null().to_numpy()
             problems = dict.fromkeys(np.flatnonzero(failed & ~absent).tolist(), expected)
             if not optional:
                 problems |= dict.fromkeys(np.flatnonzero(absent).tolist(), MISSING)
@@ -181,6 +181,12 @@ class Converter:
                 self._reasons[row] = (
                     required if problem == MISSING else f"{name}: {problem}{GOT}{values[row]!r:.60}"
                 )
+
+
+def _are_plain_keys(texts: pl.Series) -> bool:
+    """A quick test that spares most columns the regular expressions."""
+    joined = "".join(texts.str.join())
+    return "." not in joined and "+" not in joined and not (texts.str.len_bytes() > MAX_KEY_BYTES).any()
 
 
 def _without_empty(texts: pl.Series) -> pl.Series:

@@ -1,8 +1,8 @@
 """Reading CSV.
 
-Polars parses the file a block at a time. It cannot tell the line of a row, and accepts rows with too few or
-too many cells, so a kernel first finds the lines that are not exactly one well-formed row. Only those go
-through Python, to be rewritten, skipped or reported.
+A block that is entirely plain is split by a kernel. Polars parses any other, but it cannot tell the line of a
+row and accepts rows with too few or too many cells. So the lines that are not exactly one well-formed row
+first go through Python, to be rewritten, skipped or reported.
 """
 
 import codecs
@@ -17,15 +17,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from stream_app.errors import InputError
-from stream_app.jit import kernel
 from stream_app.spec.input import Input
 from training.files.blocks import ENCODING_ADVICE
+from training.files.cells import regular_lines, split_plain
 from training.files.tables import Chunk, Wanted
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 50
-
-_NEWLINE, _QUOTE = ord("\n"), ord('"')
 
 
 class _Header(NamedTuple):
@@ -82,29 +80,41 @@ class _Reader:
         }
         # Between semicolons, 1.234 may well be a thousand and more; such cells need a closer look.
         has_dots = settings.decimal == "." or (settings.decimal is None and self.delimiter != ";")
-        self.numeric = set(self.places.values()) - textual if has_dots else set()
+        has_sentinels = any(character.isdigit() for character in "".join(settings.missing))
+        self.numeric = set(self.places.values()) - textual if has_dots and not has_sentinels else set()
         self.line = header.line + 2
         self.unfinished = b""  # a row whose quoted cell runs on into the next block
 
     def read(self, block: bytes, last: bool = False) -> Chunk:
         block, self.unfinished = self.unfinished + block, b""
-        data = np.frombuffer(block, np.uint8)
-        regular = np.empty(len(block), np.bool_)
-        regular = regular[: _mark_regular_lines(data, ord(self.delimiter), self.width, regular)]
-        chunk = Chunk({}, np.arange(self.line, self.line + len(regular)), delimiter=self.delimiter)
+        chunk = Chunk({}, np.arange(0), delimiter=self.delimiter)
+        textual = set(self.places.values()) - self.numeric
+        if columns := split_plain(block, self.delimiter, self.width, self.numeric, textual):
+            chunk.lines = np.arange(self.line, self.line + len(next(iter(columns.values()))))
+            self.line += len(chunk.lines)
+        else:
+            frame = self._read_carefully(block, chunk, last)
+            frame = frame.with_columns(pl.col(pl.String).str.strip_chars(" \t\r\n"))
+            columns = {int(cells.name): cells for cells in frame}
+        for name, place in self.places.items():
+            cells = columns[place]
+            if cells.dtype == pl.String and (absent := cells.is_in(["", *self.missing_words])).any():
+                cells = cells.set(absent.fill_null(False), None)
+            chunk.columns[name] = cells
+        return chunk
+
+    def _read_carefully(self, block: bytes, chunk: Chunk, last: bool) -> pl.DataFrame:
+        regular = regular_lines(block, self.delimiter, self.width)
+        chunk.lines = np.arange(self.line, self.line + len(regular))
         try:
             frame = self._parse(block if regular.all() else self._repair(block, regular, chunk, last))
             if frame.height != len(chunk.lines):
                 raise pl.exceptions.ComputeError("rows and lines disagree")
-        except pl.exceptions.ComputeError:  # invalid UTF-8, or a quote in the middle of a cell
+        except pl.exceptions.ComputeError:  # invalid UTF-8, or text after a closing quote
             regular[:] = False
             frame = self._parse(self._repair(block, regular, chunk, last))
         self.line += len(regular) - self.unfinished.count(b"\n")
-        if any(blank in block for blank in (b" ", b"\t", b'"') if blank != self.delimiter.encode()):
-            trimmed = pl.col(pl.String).str.strip_chars(" \t\r\n")
-            frame = frame.with_columns(pl.when(~trimmed.is_in(["", *self.missing_words])).then(trimmed))
-        chunk.columns = {name: frame[str(place)] for name, place in self.places.items()}
-        return chunk
+        return frame
 
     def _parse(self, rows: bytes) -> pl.DataFrame:
         """Parse numbers at once while they are plain; a column that has other cells stays text."""
@@ -176,23 +186,3 @@ def _reason(error: Exception) -> str:
     if isinstance(error, csv.Error):
         return "expected cells of at most 128 KiB, with every quote closed and line breaks only inside quotes"
     return str(error)
-
-
-@kernel
-def _mark_regular_lines(
-    data: NDArray[np.uint8], delimiter: int, width: int, regular: NDArray[np.bool_]
-) -> int:
-    """For each line, whether it has `width` cells, tidy quotes and some content. Returns the line count."""
-    line, start, cells, filler, quoted, tidy = 0, 0, 1, 0, False, True
-    for at in range(len(data)):
-        byte = data[at]
-        cells += (byte == delimiter) & (not quoted)
-        if byte <= _QUOTE:
-            filler += byte != delimiter
-            if byte == _QUOTE:
-                tidy &= quoted or at == start or data[at - 1] == delimiter or data[at - 1] == _QUOTE
-                quoted = not quoted
-            elif byte == _NEWLINE:
-                regular[line] = cells == width and tidy and not quoted and at - start >= width + filler - 1
-                line, start, cells, filler, quoted, tidy = line + 1, at + 1, 1, 0, False, True
-    return line

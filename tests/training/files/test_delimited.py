@@ -1,12 +1,14 @@
 import csv
 import io
+import re
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from stream_app.errors import InputError
 from training.files import blocks
+from training.files.cells import split_plain
 
 CLEAN = "at,account,amount,fraud\n1,a,10.5,0\n2,b,20,1\n"
 ROWS = [(1, "a", 10.5, 0), (2, "b", 20, 1)]
@@ -109,3 +111,29 @@ def test_columns_can_be_renamed(read):
 def test_no_field_can_be_read_from_the_labels_column(read):
     with pytest.raises(InputError, match="label's column"):
         read(CLEAN, '[input.columns]\namount = "Fraud"')
+
+
+DIGITS = st.text("0123456789", max_size=9)
+NUMBERS = st.builds("{}{}{}{}".format, st.sampled_from(["", "-"]), DIGITS, st.sampled_from(["", "."]), DIGITS)
+LINES = st.builds(
+    "{},{},{}{}".format, NUMBERS, st.text("ab é", max_size=20), NUMBERS, st.sampled_from(["\n", "\r\n"])
+)
+
+
+@given(st.lists(LINES, min_size=1, max_size=2))
+@example(["0.1,,-123456789.012345\n", "007,abababababababababab,\r\n"])
+def test_the_kernel_for_plain_blocks_declines_or_agrees_with_python(lines):
+    columns = split_plain("".join(lines).encode(), ",", 3, {0, 2}, {1})
+    cells = [line.rstrip("\r\n").split(",") for line in lines]
+    is_plain = all(
+        any(row) and row[1] == row[1].strip() and all(map(is_short_decimal, row[::2])) for row in cells
+    )
+    assert (columns is not None) == is_plain
+    if columns:
+        assert columns[1].to_list() == [row[1] for row in cells]
+        for place in 0, 2:
+            assert list(map(repr, columns[place])) == [repr(float(row[place] or "nan")) for row in cells]
+
+
+def is_short_decimal(cell):
+    return bool(re.fullmatch(r"(-?\d+\.?\d*)?", cell)) and sum(map(str.isdigit, cell)) <= 15
