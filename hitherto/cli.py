@@ -10,7 +10,7 @@ from stream_app.errors import HithertoError
 
 PANELS = {
     "Try it": ["demo", "simulate"],
-    "Files": ["init", "replay", "train", "audit", "score"],
+    "Files": ["init", "replay", "train", "audit", "score", "revise"],
     "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "monitor"],
 }
 

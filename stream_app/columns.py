@@ -73,7 +73,7 @@ class Text:
         """The strings laid end to end, and the size of each in bytes; -1 where it is missing."""
         values = self._values
         if not isinstance(values, list):
-            data = values.str.join().cast(bytes).item() if len(values) else b""
+            data = values.str.join().cast(bytes).item() if len(values) else b""  # type: ignore[arg-type]
             lengths = values.str.len_bytes().cast(int).fill_null(-1).to_numpy(writable=True)
         elif None not in values and (joined := "".join(cast("list[str]", values))).isascii():
             data = joined.encode()

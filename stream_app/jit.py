@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
@@ -10,7 +11,10 @@ from numba.extending import intrinsic
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Without Numba's runtime a kernel cannot allocate, and passing an array costs no atomic reference count.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+int64 = cast(Callable[[Any], int], np.int64)
+"""Inside a kernel: a signed integer. Given a bare constant, Numba would compile the callee again for it."""
 
 
 def kernel(function: F) -> F:
@@ -24,7 +28,7 @@ def subroutine(function: F) -> F:
     Numba's cache watches the kernel's file alone: after editing a subroutine in another file, delete
     the `__pycache__` folder.
     """
-    return cast(F, njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(F, njit(**_OPTIONS | {"no_cpython_wrapper": True})(function))
 
 
 @intrinsic

@@ -21,9 +21,11 @@ class RocksStore:
     @classmethod
     @contextmanager
     def temporary(cls) -> Iterator[Self]:
-        with TemporaryDirectory(prefix="hitherto-") as folder:
-            with closing(cls(Path(folder, "state"), durable=False)) as store:
-                yield store
+        with (
+            TemporaryDirectory(prefix="hitherto-") as folder,
+            closing(cls(Path(folder, "state"), durable=False)) as store,
+        ):
+            yield store
 
     @cached_property
     def db(self) -> Any:
@@ -62,7 +64,7 @@ class RocksStore:
             else:
                 batch.put(key, value)
         options = rocksdict.WriteOptions()
-        options.disable_wal = not self._durable
+        options.disable_wal = not self._durable  # type: ignore[method-assign, assignment]
         self.db.write(batch, options)
 
     def close(self) -> None:

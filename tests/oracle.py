@@ -26,7 +26,7 @@ def accepted(spec, events):
 
 
 def features(spec, events):
-    """For each accepted transaction, its exact history and reference features, as if nothing were forgotten."""
+    """For each accepted transaction, its history and reference features, as if nothing were forgotten."""
     database = sqlite3.connect(":memory:")
     declared = spec.joins | spec.history
     earlier = {name: defaultdict(list) for name in declared}

@@ -37,7 +37,7 @@ from stream_app.engine.summary import (
     merge,
     of_event,
 )
-from stream_app.jit import kernel, prefetch, subroutine
+from stream_app.jit import int64, kernel, prefetch, subroutine
 
 Flags = NDArray[np.bool_]
 
@@ -99,7 +99,7 @@ def advance(
                     _retire(arena, heads, dirty, slot, expires, detailed)
                 if reading[row] and now + lateness_us < _newest(arena, heads, slot) < EMPTY:
                     marks[lookup, row] = BEHIND * _overtaken(
-                        arena, heads, slot, now + lateness_us, max(now, clock)
+                        arena, heads, slot, now + lateness_us, now, clock, detailed
                     )
 
         known, summary = False, NOTHING
@@ -176,18 +176,22 @@ def _read(
 
 
 @subroutine
-def _overtaken(arena: Numbers, heads: Numbers, slot: int, limit: float, present: float) -> bool:
-    """Given that the key has events after `limit`, whether one of them has a believable time."""
+def _overtaken(
+    arena: Numbers, heads: Numbers, slot: int, limit: float, now: float, clock: float, detailed: bool
+) -> bool:
+    """Given that the key has events after `limit`, whether one of them has a believable time.
+
+    Until the stream has a clock, the key's earliest event stands in for it.
+    """
     if heads[2 * slot] != TREE:
+        return clock == -math.inf or heads[2 * slot] <= max(now, clock) + ABSURD_US
+    trunk = whole(heads, 2 * slot + 1)
+    if clock == -math.inf:
+        clock = arena[whole(arena, trunk + ROOT) + ENTRIES + FIRST_TIME]
+    ceiling = max(now, clock) + ABSURD_US
+    if arena[trunk + FOLDED + LAST_TIME] > limit or arena[trunk + NEWEST] <= ceiling:
         return True
-    trunk, plain = whole(heads, 2 * slot + 1), np.bool_(False)
-    everything = merge(
-        load(arena, trunk + FOLDED), tree.between(arena, trunk, -math.inf, math.inf, plain), plain
-    )
-    ceiling = max(present, everything[FIRST_TIME]) + ABSURD_US
-    if arena[trunk + FOLDED + LAST_TIME] > limit or everything[LAST_TIME] <= ceiling:
-        return True
-    return tree.between(arena, trunk, limit + 1, ceiling, plain)[COUNT] > 0
+    return tree.between(arena, trunk, limit + 1, ceiling, detailed)[COUNT] > 0
 
 
 @subroutine
@@ -199,7 +203,7 @@ def _record(
         heads[uint64(head)], heads[uint64(head + 1)] = time, value
         return
     if heads[uint64(head)] != TREE:
-        trunk = tree.plant(arena, np.int64(0), np.int64(EVENT_WORDS))
+        trunk = tree.plant(arena, int64(0), int64(EVENT_WORDS))
         leaf = whole(arena, trunk + ROOT)
         arena[trunk + NEWEST] = arena[leaf + ENTRIES] = heads[head]
         arena[leaf + ENTRIES + 1], arena[leaf + USED] = heads[head + 1], EVENT_WORDS
@@ -219,6 +223,6 @@ def _retire(arena: Numbers, heads: Numbers, dirty: Flags, slot: int, expires: bo
             dirty[slot] = True
         if expires:
             release_node(arena, whole(arena, trunk + ROOT))
-            release(arena, trunk, np.int64(TRUNK_WORDS))
+            release(arena, trunk, int64(TRUNK_WORDS))
     if expires:
         heads[2 * slot], dirty[slot] = EMPTY, True

@@ -98,7 +98,7 @@ class History:
 
 
 def _claim(store: Store | None, spec: Spec, place: list[int]) -> list[Change]:
-    """Check that stored state was built as this history would build it; for new state, say how it is built."""
+    """Refuse state that was built another way. For new state, return the record of how it is built."""
     record = dict(store.scan(DEFINITIONS, 1)).get(DEFINITIONS) if store else None
     if record is None:
         built = {"version": STATE_VERSION, "shard": place, "history": spec.history_definitions}
@@ -210,8 +210,9 @@ def _coverage(
 ) -> tuple[Numbers, Numbers]:
     """Turn `distinct` into a running sum.
 
-    A value is in every window that ends within `width_us` after one of its events. So a new event adds one to
-    the windows that its neighbours in time do not already cover: +1 where those start, -1 where they stop.
+    A value is in every window that ends within `width_us` after one of its events. So a new event adds one
+    to the windows that its neighbours in time do not already cover: +1 where those start, -1 where they
+    stop.
     """
     start = np.fmax(times, before + width_us + 1)
     stop = np.fmin(times + width_us + 1, after)

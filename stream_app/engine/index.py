@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from stream_app.jit import kernel, prefetch, subroutine
+from stream_app.jit import int64, kernel, prefetch, subroutine
 from stream_app.keys import Keys
 
 Slots = NDArray[np.int64]
@@ -70,9 +70,9 @@ def _locate(
     mask = uint64(len(buckets) - 1)
     for row in range(len(keys)):
         if row + _AHEAD < len(keys):
-            prefetch(buckets, np.int64(_home(_hash(keys, row + _AHEAD), buckets)))
+            prefetch(buckets, int64(_home(_hash(keys, row + _AHEAD), buckets)))
             nearer = buckets[_home(_hash(keys, row + _AHEAD // 2), buckets)] & _LOW
-            prefetch(known, 2 * np.int64(nearer) - 2)
+            prefetch(known, 2 * int64(nearer) - 2)
         if keys[row, 1] == 0:
             slots[row] = -1
             continue
@@ -80,7 +80,7 @@ def _locate(
         at, slot = _home(hashed, buckets), -1
         while buckets[at] != 0:
             if buckets[at] >> _HALF == hashed:
-                other = np.int64(buckets[at] & _LOW) - 1
+                other = int64(buckets[at] & _LOW) - 1
                 if known[other, 0] == keys[row, 0] and known[other, 1] == keys[row, 1]:
                     slot = other
                     break

@@ -5,8 +5,6 @@ its root. Every other node is a page record of its entries. Stored branches name
 Only changed nodes are written, so no record grows with the number of a key's events.
 """
 
-from numpy import int64
-
 from stream_app.columns import Numbers
 from stream_app.engine import tree
 from stream_app.engine.arena import (
@@ -30,7 +28,7 @@ from stream_app.engine.arena import (
     whole,
 )
 from stream_app.engine.index import Slots
-from stream_app.jit import kernel, subroutine
+from stream_app.jit import int64, kernel, subroutine
 
 # A list of nodes to write or to read: for each, its address (or the address to put it at) and height.
 Nodes = Slots

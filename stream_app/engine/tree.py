@@ -7,7 +7,6 @@ of its events, which is why results do not depend on batches, restarts or shards
 
 import math
 
-import numpy as np
 from numpy import uint64
 
 from stream_app.columns import Numbers
@@ -44,13 +43,13 @@ from stream_app.engine.summary import (
     of_events,
     save,
 )
-from stream_app.jit import subroutine
+from stream_app.jit import int64, subroutine
 
 
 @subroutine
 def plant(arena: Numbers, height: int, words: int) -> int:
     """A new trunk with an empty root."""
-    trunk = allocate(arena, np.int64(TRUNK_WORDS))
+    trunk = allocate(arena, int64(TRUNK_WORDS))
     arena[trunk + NEWEST], arena[trunk + HEIGHT] = -math.inf, height
     save(arena, trunk + FOLDED, NOTHING)
     arena[trunk + ROOT] = new_node(arena, height, words)
@@ -148,7 +147,7 @@ def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
                 _describe(arena, parent + ENTRIES, node, level, detailed)
             else:
                 release_node(arena, node)
-                _remove_first(arena, parent, np.int64(CHILD_WORDS))
+                _remove_first(arena, parent, int64(CHILD_WORDS))
             arena[parent + DIRTY] = 1.0
             node = parent
 

@@ -115,7 +115,9 @@ def is_holiday(time: Term, country: Term, subdivision: Term | None = None) -> Te
     import holidays
 
     try:
-        days = holidays.country_holidays(country.constant(str), subdivision and subdivision.constant(str))
+        days = holidays.country_holidays(
+            country.constant(str), subdivision.constant(str) if subdivision else None
+        )
     except NotImplementedError as error:
         raise SpecError(f"{error}; use ISO 3166 codes, as in is_holiday(time, 'US', 'CA')") from None
     return _of_day("bool", lambda day: day in days, time)

@@ -91,8 +91,8 @@ def regexp_count(text: Term, pattern: Term) -> Term:
 
 @function("substr", "substring")
 def substring(text: Term, start: Term, size: Term | None = None) -> Term:
-    offset = _whole(start) - (_whole(start) > 0)
-    return _through_polars("text", lambda series: series.str.slice(offset, size and _whole(size)), text)
+    offset, count = _whole(start) - (_whole(start) > 0), _whole(size) if size else None
+    return _through_polars("text", lambda series: series.str.slice(offset, count), text)
 
 
 @function("left")

@@ -19,6 +19,7 @@ from stream_app.spec.sections import TEXT_KINDS, Events, Feature, Field, Referen
 TRANSACTIONS, FRAUDS = "transactions", "frauds"
 REPORTED_AT = "reported_at"
 MAX_FEATURES = 1000
+RESERVED = (LATE, "score", "decision", "reasons", "shadow_score", "shadow_decision")
 _NUMERIC_AGGREGATIONS = ("sum", "mean", "std", "min", "max")
 
 
@@ -167,12 +168,12 @@ class Spec:
     def _check_names(self) -> None:
         if len(self.fields) + len(self.features) > MAX_FEATURES:
             raise SpecError(f"a spec may declare at most {MAX_FEATURES} fields and features")
-        taken = {LATE, "score", "decision", "reasons", self.events.label}
+        taken = {*RESERVED, self.events.label}
         for name in [*self.fields, *self.features]:
             if name in taken or name.startswith("_"):
                 raise SpecError(
                     f"{self._key(name)}: the name is already in use or reserved "
-                    "(late, score, decision, reasons, and names that start with _); choose another"
+                    f"({', '.join(RESERVED)}, and names that start with _); choose another"
                 )
             taken.add(name)
 

@@ -1,6 +1,7 @@
 """Random specs on random streams, against the oracle and against other ways of running the same stream."""
 
 import random
+from collections import defaultdict
 from itertools import pairwise
 
 import pytest
@@ -11,7 +12,7 @@ from tests.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run,
 
 NUMERIC = ["sum", "mean", "std", "min", "max"]
 OTHERS = ["count", "distinct", "last", "since_last", "since_first", "seen"]
-LATENESS = 6 * HOUR
+LATENESS, ABSURD = 6 * HOUR, 3e15
 
 
 def random_feature(rng, agg):
@@ -56,7 +57,11 @@ def random_case(seed, size):
         now += grid * (rng.random() < pace)
         account, payee = (accounts[int(len(accounts) * rng.random() ** 3)] for _ in range(2))
         delay = grid * rng.choice([1, 5, 6, 7, 24, 25, 100, 900]) + rng.choice([0, 0, 1, -1])
-        at = now - delay * (rng.random() < disorder) + (rng.random() < disorder / 100) * 30_000 * DAY
+        at = (
+            now
+            - delay * (rng.random() < disorder)
+            + (rng.random() < disorder / 20 and number > 500) * 30_000 * DAY
+        )
         if rng.random() < 0.05:
             status, ceiling = rng.choice(["active", "gelöscht", None]), rng.choice([5.0, 9.0, None])
             events.append({"_stream": 2, "_at": at, "holder": account, "status": status, "ceiling": ceiling})
@@ -85,27 +90,33 @@ def batches(rng, events):
 def test_features_are_exact_unless_the_event_is_late_and_then_exact_or_missing(seed):
     _, spec, events = random_case(seed, 2500 if seed % 6 == 0 else 900)
     rows, expected = run(spec, events), oracle.features(spec, events)
-    transactions = [event for event in oracle.accepted(spec, events) if event["_stream"] == 0]
-    newest = max_so_far(oracle.accepted(spec, events))
-    for number, (row, exact, event) in enumerate(zip(rows, expected, transactions, strict=True)):
+    for number, (row, exact, timely) in enumerate(zip(rows, expected, in_time(spec, events), strict=True)):
         for name, value in exact.items():
-            if not (row["late"] and row[name] is None):
-                assert row[name] == pytest.approx(value, rel=1e-9, abs=1e-9), (
-                    number,
-                    name,
-                    spec.history.get(name),
-                )
-        believable = newest[id(event)] < 3e15
-        if event["_at"] >= newest[id(event)] - LATENESS and believable:
-            assert not row["late"], number
+            if name in timely or not (row["late"] and row[name] is None):
+                close = pytest.approx(value, rel=1e-9, abs=1e-9) if isinstance(value, float) else value
+                assert row[name] == close, (number, name, spec.history.get(name))
+        assert not (row["late"] and timely == set(exact)), number
 
 
-def max_so_far(events):
-    newest, found = 0, {}
-    for event in events:
-        found[id(event)] = newest
-        newest = max(newest, event["_at"])
-    return found
+def in_time(spec, events):
+    """For each transaction, the features for whose key it is within the lateness."""
+    declared = spec.joins | spec.history
+    newest, stream_newest = defaultdict(int), 0
+    for event in oracle.accepted(spec, events):
+        if event["_stream"] == 0:
+            yield {
+                name
+                for name, feature in declared.items()
+                if ABSURD > event["_at"] >= stream_newest - 8 * DAY
+                and event["_at"] >= newest[name, *map(event.get, feature.lookup)] - LATENESS
+            }
+        for name, feature in spec.history.items():
+            if spec.streams[event["_stream"]] == feature.stream:
+                key = name, *map(event.get, feature.key)
+                if event["_at"] < ABSURD:
+                    newest[key] = max(newest[key], event["_at"])
+        if event["_at"] < ABSURD:
+            stream_newest = max(stream_newest, event["_at"])
 
 
 @pytest.mark.parametrize("seed", range(100, 130))
