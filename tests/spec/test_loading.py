@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from stream_app.errors import SpecError
@@ -94,3 +97,9 @@ def test_a_derived_key_is_part_of_the_history_definition():
 def test_a_mistake_names_its_key_and_the_way_out(old, new, message):
     with pytest.raises(SpecError, match=message):
         parse_spec(SPEC.replace(old, new))
+
+
+def test_the_specs_in_the_manual_load():
+    page = (Path(__file__).parents[2] / "docs" / "spec.md").read_text()
+    specs = [parse_spec(text) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
+    assert [len(spec.features) for spec in specs] == [3, 13, 2]
