@@ -68,7 +68,7 @@ class App:
             time.sleep(0.1)
 
     def score(self, events: pl.DataFrame) -> list[bytes]:
-        """Send the events, and return their scores as a `read_committed` consumer sees them."""
+        """Send the events without their labels, and return their committed scores."""
 
         async def exchange() -> list[bytes]:
             return (await asyncio.gather(self._send(events), self._receive(events.height)))[1]

@@ -46,9 +46,8 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
         audit = f"{len(training.findings)} audit findings" if training.findings else "no leak found"
         say(f"on the first {HISTORY_DAYS} days, {len(spec.model.inputs)} inputs; {audit}")
 
-    events = unseen.select(list(spec.fields))
     if cluster is None:
-        outcomes = _embedded(display, training.model, folder / HISTORY, events)
+        outcomes = _embedded(display, training.model, folder / HISTORY, unseen.select(list(spec.fields)))
         display.results(_joined(unseen, outcomes), label)
         display.next_steps(folder / MODEL / "report.html", on_kafka=False)
         return
@@ -61,7 +60,7 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
             say(f"{history.height:,} past payments into the Faust worker of app {app.topics.app}")
         with display.step("Stream") as say:
             started = time.perf_counter()
-            outcomes = app.score(events)
+            outcomes = app.score(unseen)
             say(f"{_rate(len(outcomes), started)}, Kafka to Kafka")
         display.results(_joined(unseen, outcomes), label)
         display.next_steps(folder / MODEL / "report.html", on_kafka=True)

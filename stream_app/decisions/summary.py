@@ -48,7 +48,7 @@ class Summary:
         amounts = np.nan_to_num(scored[self._amount]) if self._amount else np.zeros(len(scores))
 
         causes = {
-            f"score >= {threshold:.3g} ({action})": scores >= threshold
+            f"{action} >= {threshold:.3g}": scores >= threshold
             for action, threshold in self._thresholds._asdict().items()
             if threshold is not None
         }

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from stream_app.columns import Column, Columns, Text, length
+from stream_app.columns import Column, Columns, Text, length, take
 from stream_app.jit import kernel
 from stream_app.model.frame import thin
 from stream_app.model.vocabulary import Vocabulary
@@ -23,7 +23,8 @@ _OWN_BINS = 20  # the commonest categories have a bin each; other known ones sha
 _KNOWN_VALUES = 2000
 _SMALLEST_SHARE = 1e-4  # an empty bin would make the index infinite
 _GROWING = ("count", "sum", "distinct", "seen", "min", "max", "since_first")
-_SETTLED = 0.05  # the most that a history feature may move within the training sample
+_STRETCHES = 64
+_SETTLED = 0.015  # the most that half of the sample may differ from the whole, in a history feature
 
 
 class Distribution(Struct):
@@ -33,6 +34,7 @@ class Distribution(Struct):
     edges: list[float] = []  # of a number: the upper end, inclusive, of each range but the last
     values: list[str] | None = None  # of a string: those seen more than once, commonest first
     steady: bool = True  # False for what moves by design, such as an all-history count or the weekday
+    swings: list[tuple[int, float]] = []  # for stretches of so many training rows, their largest index
 
 
 class Profile(Struct):
@@ -56,14 +58,17 @@ def profile_of(spec: Spec, sample: Columns, scores: np.ndarray) -> Profile:
     """`sample` holds the model's inputs, in time order."""
     distributions = {_SCORE: Distribution([0] * (len(SCORE_EDGES) + 3), SCORE_EDGES)}
     profile = Profile(distributions | {name: _bins(column) for name, column in sample.items()})
-    early, late = Tally(profile), Tally(profile)
-    for tally, rows in (early, slice(len(scores) // 2)), (late, slice(len(scores) // 2, None)):
-        tally.add({name: column[rows] for name, column in (sample | {_SCORE: scores}).items()})
+    scored, tally = sample | {_SCORE: scores}, Tally(profile)
+    stretches = []
+    for start, stop in pairwise(np.linspace(0, len(scores), _STRETCHES + 1, dtype=int)):
+        tally.add(take(scored, slice(start, stop)))
+        stretches.append({name: counts.copy() for name, counts in tally.counts.items()})
+        tally.decay(0)
     for name, distribution in profile.distributions.items():
-        first, second = early.counts[name], late.counts[name]
-        distribution.counts = (first + second).astype(int).tolist()
-        if name != _SCORE:
-            distribution.steady = _is_steady(spec, name, _psi(first, second) - _noise(first, second))
+        counts = np.array([stretch[name] for stretch in stretches])
+        distribution.counts = counts.sum(axis=0).astype(int).tolist()
+        distribution.swings = [(len(scores) // parts, _swing(counts, parts)) for parts in (_STRETCHES, 16, 4)]
+        distribution.steady = name == _SCORE or _is_steady(spec, name, _swing(counts, 2))
     return profile
 
 
@@ -105,7 +110,7 @@ class Tally:
         self.rows = round(self.rows * factor)
 
     def shifts(self, limit: float = 0.25) -> list[Shift]:
-        """An alarm needs an index above `limit` by more than samples of these sizes differ by chance."""
+        """An alarm needs an index above `limit` by more than chance and the training rows' own swings."""
         return [
             _shift(name, each, self.counts[name], limit) for name, each in self.profile.distributions.items()
         ]
@@ -143,7 +148,8 @@ def _shift(name: str, distribution: Distribution, live: np.ndarray, limit: float
     trained = np.array(distribution.counts, dtype=np.float64)
     rows, psi = round(live.sum()), _psi(trained, live)
     now, then = _shares(live).tolist(), _shares(trained).tolist()
-    alarm = distribution.steady and rows >= MIN_ROWS and psi > limit + _noise(trained, live)
+    swings = [swing for size, swing in distribution.swings if size <= rows] or [distribution.swings[0][1]]
+    alarm = distribution.steady and rows >= MIN_ROWS and psi > limit + swings[-1] + _noise(trained, live)
     moved = int(np.argmax(_shares(live) - _shares(trained)))
     where = _describe(distribution, moved)
     why = f"{now[moved]:.0%} of values are {where}, against {then[moved]:.0%} in training"
@@ -174,6 +180,12 @@ def _psi(first: np.ndarray, second: np.ndarray) -> float:
         return 0.0
     p, q = (np.maximum(_shares(counts), _SMALLEST_SHARE) for counts in (first, second))
     return float((p - q) @ np.log(p / q))
+
+
+def _swing(counts: np.ndarray, parts: int) -> float:
+    """How far a stretch of the sample can be from the whole, beyond chance: nights differ from days."""
+    whole, stretches = counts.sum(axis=0), counts.reshape(parts, -1, counts.shape[1]).sum(axis=1)
+    return max(0.0, *(_psi(whole, stretch) - _noise(whole, stretch) for stretch in stretches))
 
 
 def _noise(first: np.ndarray, second: np.ndarray) -> float:

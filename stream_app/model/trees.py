@@ -6,8 +6,9 @@ one bit per tree, with no branch to mispredict. A 32-bit word holds 31 leaves an
 and worth nothing, so a larger tree is simply several words.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
+import itertools
+from bisect import bisect_right
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -49,6 +50,22 @@ class Trees(Struct, tag=True):
         return raw
 
 
+class _Node(NamedTuple):
+    """The fields of scikit-learn's node record that are needed. Children come after their parent."""
+
+    is_leaf: int
+    value: float
+    rows: int
+    left: int
+    right: int
+    feature: int
+    threshold: float
+    missing_left: int
+
+
+_FIELDS = ["is_leaf", "value", "count", "left", "right", "feature_idx", "num_threshold", "missing_go_to_left"]
+
+
 def flatten(
     trees: list[np.ndarray], baseline: float, places: np.ndarray, owners: list[int], inputs: int
 ) -> Trees | None:
@@ -56,71 +73,73 @@ def flatten(
 
     `places` maps the trees' feature numbers to matrix columns, and `owners` those to the model's inputs.
     """
-    nodes = np.concatenate(trees)
-    splits = nodes[nodes["is_leaf"] == 0]
-    cuts = {
-        feature: np.unique(splits["num_threshold"][splits["feature_idx"] == feature])
-        for feature in np.unique(splits["feature_idx"])
-    }
+    records = np.concatenate(trees)
+    splits = records[records["is_leaf"] == 0]
     edges: list[float] = []
-    columns, first_mask, bins = [], {}, 1
-    for feature, values in cuts.items():
-        step = 1 << len(values).bit_length() - 1
-        columns.append((places[feature], len(edges), step, bins, bins + len(values) + 1))
-        edges += [*values, *[np.inf] * (2 * step - len(values))]
-        first_mask[feature] = bins
-        bins += len(values) + 2
+    columns, cuts, spans, bins = [], {}, {}, 1
+    for feature in np.unique(splits["feature_idx"]).tolist():
+        cuts[feature] = own = np.unique(splits["num_threshold"][splits["feature_idx"] == feature]).tolist()
+        spans[feature] = first, missing = bins, bins + len(own) + 1
+        step = 1 << len(own).bit_length() - 1
+        columns.append((places[feature], len(edges), step, first, missing))
+        edges += own + [np.inf] * (2 * step - len(own))
+        bins = missing + 1
 
-    first_words = np.cumsum([0, *(-(-int(tree["is_leaf"].sum()) // LEAVES_PER_WORD) for tree in trees)])
-    words = _round_up(int(first_words[-1]), _WORD_MULTIPLE)
+    first_words = [
+        0,
+        *itertools.accumulate(-(-int(tree["is_leaf"].sum()) // LEAVES_PER_WORD) for tree in trees),
+    ]
+    words = _round_up(first_words[-1], _WORD_MULTIPLE)
     if 4 * bins * words > MAX_MASK_BYTES:
         return None
-    masks = np.full((bins, words), 0xFFFFFFFF, dtype=np.uint32)
+    ruled_out = np.zeros((words, bins), dtype=np.uint32)
     values, credits = np.zeros(32 * words), np.zeros((32 * words, inputs))
     mean = baseline
     for tree, first_word in zip(trees, first_words, strict=False):
-        means = _means(tree)
+        nodes = list(map(_Node._make, tree[_FIELDS].tolist()))
+        means, leaves = _below(nodes)
         mean += means[0]
-        for number, path in enumerate(_paths(tree)):
-            word, bit = first_word + number // LEAVES_PER_WORD, number % LEAVES_PER_WORD
-            values[32 * word + bit] = means[path[-1]]
-            for parent, child in pairwise(path):
-                node = tree[parent]
-                feature, left = node["feature_idx"], child == node["left"]
-                credits[32 * word + bit, owners[places[feature]]] += means[child] - means[parent]
-                own = masks[first_mask[feature] :, word][: len(cuts[feature]) + 2]
-                split = np.searchsorted(cuts[feature], node["num_threshold"]) + 1
-                others = ~np.uint32(1 << bit)
-                own[slice(split, -1) if left else slice(split)] &= others
-                if left != bool(node["missing_go_to_left"]):
-                    own[-1] &= others
-    table = np.array(columns, dtype=np.uint64).reshape(-1, 5)
-    return Trees(baseline, float(mean), table, np.array(edges, dtype=np.float64), masks, values, credits)
+        paths = np.zeros((len(nodes), inputs))  # each input's credit on the way to each node
+        for index, node in enumerate(nodes):
+            if node.is_leaf:
+                slot = 32 * first_word + leaves[index].bit_length() - 1
+                values[slot], credits[slot] = node.value, paths[index]
+                continue
+            first, missing = spans[node.feature]
+            split = first + bisect_right(cuts[node.feature], node.threshold)
+            for child, goes_left in (node.left, True), (node.right, False):
+                paths[child] = paths[index]
+                paths[child, owners[places[node.feature]]] += means[child] - means[index]
+                other_way = slice(split, missing) if goes_left else slice(first, split)
+                for word, bits in enumerate(_words(leaves[child]), first_word):
+                    ruled_out[word, other_way] |= bits
+                    if goes_left != node.missing_left:
+                        ruled_out[word, missing] |= bits
+    table, masks = np.array(columns, dtype=np.uint64).reshape(-1, 5), np.ascontiguousarray(~ruled_out.T)
+    return Trees(baseline, mean, table, np.array(edges, dtype=np.float64), masks, values, credits)
 
 
 def _round_up(count: int, multiple: int) -> int:
     return max(1, -(-count // multiple)) * multiple
 
 
-def _means(tree: np.ndarray) -> np.ndarray:
-    """The mean output of the training rows that reached each node. Children come after their parent."""
-    means = tree["value"].copy()
-    for index in np.flatnonzero(tree["is_leaf"] == 0)[::-1]:
-        children = [tree["left"][index], tree["right"][index]]
-        means[index] = np.average(means[children], weights=tree["count"][children])
-    return means
-
-
-def _paths(tree: np.ndarray) -> Iterator[list[int]]:
-    """The nodes from the root to each leaf."""
-    pending = [[0]]
-    while pending:
-        path = pending.pop()
-        node = tree[path[-1]]
-        if node["is_leaf"]:
-            yield path
+def _below(nodes: list[_Node]) -> tuple[list[float], list[int]]:
+    """For each node, the mean output of the training rows that reached it, and the bits of its leaves."""
+    means, leaves, numbers = [node.value for node in nodes], [0] * len(nodes), itertools.count()
+    for index, node in reversed(list(enumerate(nodes))):
+        if node.is_leaf:
+            word, bit = divmod(next(numbers), LEAVES_PER_WORD)
+            leaves[index] = 1 << 32 * word + bit
         else:
-            pending += [[*path, node["left"]], [*path, node["right"]]]
+            means[index] = (
+                sum(means[child] * nodes[child].rows for child in (node.left, node.right)) / node.rows
+            )
+            leaves[index] = leaves[node.left] | leaves[node.right]
+    return means, leaves
+
+
+def _words(bits: int) -> list[int]:
+    return [bits >> shift & 0xFFFFFFFF for shift in range(0, bits.bit_length(), 32)]
 
 
 @kernel

@@ -75,7 +75,7 @@ def test_the_summary_says_what_each_rule_caught_and_cost(fussy):
     for span in slice(3), slice(3, None):
         summary.add(scorer.score(take(cases(), span)))
     outcomes = summary.outcomes
-    assert outcomes["score >= 0.5 (review)"] == (3, 2, 1, 10_000, 9000, 2)
+    assert outcomes["review >= 0.5"] == (3, 2, 1, 10_000, 9000, 2)
     assert outcomes["young (review)"] == (3, 1, 2, 900, 9010, 0)
     assert outcomes["declined"][:5] == (3, 2, 0, 9900, 0)
     assert outcomes["all alerts"][:5] == (5, 3, 1, 10_900, 10)

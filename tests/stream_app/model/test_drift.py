@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from stream_app.columns import Text, take
-from stream_app.model.drift import Tally
+from stream_app.model.drift import Tally, profile_of
 from tests.stream_app.model.helpers import fit, make_rows, save
 
 
@@ -57,6 +57,20 @@ def test_an_all_history_count_may_grow(model):
     }
     assert shifts["payments"].psi > 1
     assert not shifts["payments"].alarm
+
+
+def test_a_night_may_differ_from_the_day_but_a_whole_day_may_not(model):
+    def with_nights(count, seed, night):
+        rows = make_rows(count, seed)
+        return rows | {"amount": rows["amount"] * np.where(night, 3, 1)}
+
+    days = with_nights(32_000, 0, np.arange(32_000) % 4000 < 500)
+    days = {name: days[name] for name in model.spec.model.inputs}
+    profile = profile_of(model.spec, days, model.predict(days))
+    for count, expected in (500, []), (8000, ["amount"]):
+        tally = Tally(profile)
+        tally.add(with_nights(count, 1, True))
+        assert [shift.name for shift in tally.shifts() if shift.alarm] == expected
 
 
 def test_batches_add_up_and_match_a_plain_histogram(model):
