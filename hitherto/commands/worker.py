@@ -30,7 +30,7 @@ def worker(
     ] = 8,
     stall_timeout: Annotated[
         float, option("stall-timeout", "Exit after this many seconds without progress.", PANEL, min=1)
-    ] = 90,
+    ] = 120,
     skip_expired: Annotated[
         bool, option("skip-expired", "Go on although some input expired unread.", PANEL)
     ] = False,

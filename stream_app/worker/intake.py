@@ -69,10 +69,11 @@ class Intake:
     async def admit(self, cut: Cut, outcomes: Outcomes) -> tuple[Entry | None, Columns]:
         """Put the cut's journal entry, its rejects and the next position in the transaction."""
         position, outbox = self.position, outcomes.outbox
+        keys: list[bytes | None] = []
         if cut.commands:
             added = [await self._commands.obey(command.value) for command in cut.commands]
             history = concat([events for events in added if length(events)])
-            events, keys = self._sequencer.admit(history)[0] if history else {}, []
+            events = self._sequencer.admit(history)[0] if history else {}
         else:
             events, keys = self._admit_live(cut, outcomes)
 

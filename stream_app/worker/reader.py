@@ -23,8 +23,8 @@ from stream_app.worker.errors import Halted, OffsetGone
 FETCH_BYTES = 4 << 20
 MIN_PARTITION_BYTES = (1 << 20) + 1024  # a record batch of Kafka's default maximum size fits
 WAIT_S = 0.25
-RETRY_S = 0.1
-PATIENCE_S = 60
+RETRY_S = 0.2
+PATIENCE_S = 120
 METADATA_AGE_MS = 5000
 EARLIEST, LATEST = -2, -1
 
@@ -107,7 +107,8 @@ class Reader:
     async def latest(self, partition: TopicPartition, key: bytes, committed: bool = True) -> bytes | None:
         """The last value written under a key, searching back from the `end`."""
         start, end = await self.start(partition), await self.end(partition, committed)
-        span, values = 16, []
+        span = 16
+        values: list[bytes | None] = []
         while end > start and not values:
             first = max(start, end - span)
             async for records in self.read(partition, first, end):

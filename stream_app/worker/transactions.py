@@ -21,7 +21,7 @@ from stream_app.kafka.cluster import Cluster
 from stream_app.worker.errors import CommitUncertain
 from stream_app.worker.overrides.producer import BatchProducer
 
-RETRY_MS = 25
+RETRY_MS = 50
 FINISH_S = 5
 
 
@@ -77,9 +77,9 @@ class Transactions:
             raise CommitUncertain(type(error.__cause__ or error).__name__) from error
 
     async def _commit(self, outbox: Outbox) -> None:
-        for topic in {partition.topic for partition in outbox.records} - self._topics:
-            await self._producer.partitions_for(topic)
-            self._topics.add(topic)
+        if topics := {partition.topic for partition in outbox.records} - self._topics:
+            await asyncio.gather(*map(self._producer.partitions_for, topics))
+            self._topics |= topics
         await self._producer.begin_transaction()
         sent = {
             partition: self._producer.enqueue(partition, *records)

@@ -77,6 +77,11 @@ class Worker:
         self.process.stdin.close()
         return code
 
+    def tell(self, line):
+        """Set a trap in a worker that runs as tests.kafka.faulty_worker."""
+        self.process.stdin.write(line + "\n")
+        self.process.stdin.flush()
+
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         return self.wait()
@@ -101,7 +106,8 @@ class Workers:
         for worker in self.started:
             worker.kill()
             if kind:
-                print(f"--- worker {worker.process.pid}\n{''.join(worker.lines[-30:])}")
+                ours = [line for line in worker.lines if '"logger": "aiokafka' not in line]
+                print(f"--- worker {worker.process.pid}\n{''.join(ours[-30:])}")
 
     @property
     def options(self):

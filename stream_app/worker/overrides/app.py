@@ -5,7 +5,7 @@ one record at a time, and hangs if its changelog ends in a transaction marker. S
 holds the group membership. It fetches nothing and commits nothing, and Faust's producer is never started.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -132,15 +132,13 @@ class App(faust.App):
         table: Any = self.Table(name, partitions=partitions, changelog_topic=topic)
         return table.data
 
-    async def run_agent(
-        self, agent: Callable[[Any], Awaitable[None]], batches: AsyncGenerator[Any, None]
-    ) -> None:
+    async def run_agent(self, agent: Callable[[Any], Any], batches: AsyncGenerator[Any, None]) -> None:
         """Run an agent over a stream in which each event is a whole batch.
 
         The stream pulls, so nothing queues up ahead of the agent. Its errors reach the caller: Faust's
         supervisor would restart it at the next event, with memory that no longer matches Kafka.
         """
-        actor: Any = self.conf.Agent(agent, app=self, channel=self.channel())(stream=self.stream(batches))
+        actor: Any = faust.Agent(agent, app=self, channel=self.channel())(stream=self.stream(batches))
         try:
             await actor
         finally:

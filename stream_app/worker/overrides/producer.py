@@ -12,6 +12,7 @@ from aiokafka.producer import sender
 
 BATCH_BYTES = 768 << 10
 RECORD_OVERHEAD_BYTES = 20
+METADATA_PAUSE_S = 0.2
 
 # A broker finishes a transaction just after acknowledging it, and refuses the next one until then.
 # aiokafka waits 20 ms to ask again, which would be most of a score's latency.
@@ -22,6 +23,14 @@ class BatchProducer(AIOKafkaProducer):
     def __init__(self, **options: Any) -> None:
         # `enqueue` decides where a batch ends, so the builder must never refuse a record.
         super().__init__(**options, max_batch_size=1 << 30)
+        self._update_metadata, self.client._metadata_update = self.client._metadata_update, self._paced
+        self._next_update = 0.0
+
+    async def _paced(self, *arguments: Any) -> bool:
+        """While a partition has no leader, aiokafka asks for metadata in a loop with no pause."""
+        await asyncio.sleep(self._next_update - time.monotonic())
+        self._next_update = time.monotonic() + METADATA_PAUSE_S
+        return await self._update_metadata(*arguments)
 
     def enqueue(
         self, partition: TopicPartition, keys: list[bytes | None], values: list[bytes | None]

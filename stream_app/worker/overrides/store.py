@@ -91,7 +91,7 @@ class BatchStore(rocksdb.Store):
     def open(self, number: int) -> Iterator[TablePartition]:
         """A partition for the stage or standby that owns it. A damaged copy is deleted on the way out."""
         path = self.partition_path(number)
-        partition = TablePartition(path, TopicPartition(self.table.changelog_topic_name, number))
+        partition = TablePartition(path, TopicPartition(self.table.changelog_topic.get_topic_name(), number))
         try:
             partition.synced()
             self._dbs[number] = partition.rocks.db

@@ -1,0 +1,190 @@
+"""The shop with richer history, and a check of a whole app by the oracle instead of the engine."""
+
+import asyncio
+import json
+from collections import Counter
+from datetime import datetime
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from stream_app.columns import STREAM, Text, decode, length
+from stream_app.control.verify import verify_app
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.topics import Topics
+from stream_app.model import model_frame
+from stream_app.worker import journal
+from stream_app.worker.layout import JOURNAL, open_layout
+from stream_app.worker.library import Library
+from stream_app.worker.reader import Reader
+from tests import oracle, shop
+from tests.kafka.workers import read_topic
+
+SPEC = shop.SPEC.replace('label_delay = "2d"', 'label_delay = "2d"\nmax_delay = "2d"').replace(
+    "[model]",
+    """
+[history.spent_1d]
+by = "customer"
+agg = "sum"
+of = "amount"
+window = "1d"
+
+[history.merchant_payments]
+by = "merchant"
+agg = "count"
+
+[history.merchant_customers_6h]
+by = "merchant"
+agg = "distinct"
+of = "customer"
+window = "6h"
+
+[history.received_1d]
+by = "merchant"
+match = "customer"
+agg = "sum"
+of = "amount"
+window = "1d"
+
+[model]""",
+)
+
+
+@cache
+def fitted(folder):
+    """Two models with the same history in one folder, and one with other history outside it."""
+    return SimpleNamespace(
+        folder=folder / "models",
+        first=shop.fit_model(folder / "models" / "first", SPEC),
+        second=shop.fit_model(folder / "models" / "second", SPEC, thresholds=(0.1, 0.5), trees=5),
+        other=shop.fit_model(folder / "other", SPEC.replace('"6h"', '"7h"'), trees=2),
+    )
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return fitted(tmp_path_factory.getbasetemp() / "live-models")
+
+
+def layout_of(address, app):
+    return asyncio.run(open_layout(Cluster(address), Topics(app)))
+
+
+def with_reader(layout, action):
+    async def run():
+        async with Reader(layout.cluster) as reader:
+            return await action(reader)
+
+    return asyncio.run(run())
+
+
+def verified(address, app, *paths):
+    return asyncio.run(verify_app(layout_of(address, app), Library(paths)))
+
+
+def journal_entries(layout):
+    """Each entry with the offset that follows it."""
+
+    async def read(reader):
+        partition = layout.partition(JOURNAL)
+        return [pair async for pair in journal.entries(reader, partition, await reader.start(partition))]
+
+    return with_reader(layout, read)
+
+
+def judge(address, app, model, is_valid):
+    """Count outcomes that are lost, repeated or differing. Of the journal, only the order is believed."""
+    layout, spec = layout_of(address, app), model.spec
+    inputs = {
+        (stream, record.partition, record.offset): record
+        for stream, name in enumerate(spec.streams)
+        for record in read_topic(address, layout.topics[name])
+    }
+    order = []
+    for entry, _ in journal_entries(layout):
+        if length(events := decode(entry.events)):
+            columns = (events[name].astype(int).tolist() for name in (STREAM, "_partition", "_offset"))
+            order += zip(*columns, strict=True)
+    for partition in {source[:2] for source in order}:
+        offsets = [source[2] for source in order if source[:2] == partition]
+        assert offsets == sorted(set(offsets)), f"the journal reorders or repeats records of {partition}"
+
+    events = [_event(source[0], inputs[source].value) for source in order]
+    accepted = {(event["_stream"], event.get("id")) for event in events}
+    assert len(list(oracle.accepted(spec, events))) == len(events), "a repeated id was counted"
+    transactions = [source for source in order if source[0] == 0]
+    expected = dict(zip(transactions, oracle.features(spec, events), strict=True))
+    refused = inputs.keys() - set(order)
+    wrongly_refused = [
+        source
+        for source in refused
+        if is_valid(inputs[source])
+        and (source[0] > 1 or (source[0], json.loads(inputs[source].value)["id"]) not in accepted)
+    ]
+
+    streams = {None: 0} | {layout.topics[name]: number for number, name in enumerate(spec.streams)}
+    published = {}
+    for role in "scores", "rejects":
+        messages = [
+            (record.key, json.loads(record.value)) for record in read_topic(address, layout.topics[role])
+        ]
+        published[role] = [
+            ((streams[m["source"].get("topic")], m["source"]["partition"], m["source"]["offset"]), key, m)
+            for key, m in messages
+        ]
+    scores, rejects = (Counter(source for source, _, _ in published[role]) for role in ("scores", "rejects"))
+    due_scores, due_rejects = Counter(transactions), Counter(refused)
+
+    messages = [message for _, _, message in published["scores"]]
+    rows = {
+        name: np.array([m["features"][name] for m in messages], float) for name in ("amount", "payments_1d")
+    }
+    rows["channel"] = Text.of([m["features"]["channel"] for m in messages])
+    probabilities = model.pipeline.predict_proba(model_frame(spec, rows))[:, 1]
+    differing = [
+        source
+        for (source, key, message), probability in zip(published["scores"], probabilities, strict=True)
+        if source in expected
+        and not (
+            key == inputs[source].key
+            and abs(message["score"] - probability) < 1e-12
+            and _agrees(message, expected[source])
+        )
+    ]
+    return {
+        "inputs": len(inputs),
+        "scores": scores.total(),
+        "rejects": rejects.total(),
+        "late": sum(message["late"] for message in messages),
+        "lost": (due_scores - scores).total() + (due_rejects - rejects).total() + len(wrongly_refused),
+        "repeated": (scores - due_scores).total() + (rejects - due_rejects).total(),
+        "differing": len(differing),
+    }
+
+
+def _event(stream, payload):
+    event = json.loads(payload)
+    at = event[("at", "reported_at", "since")[stream]]
+    return event | {"_stream": stream, "_at": round(datetime.fromisoformat(at).timestamp() * 1e6)}
+
+
+def _agrees(message, expected):
+    """A late event may lack a value, but never have a wrong one."""
+    for name, value in expected.items():
+        found = message["features"][name]
+        value = None if value != value else value
+        if isinstance(value, float) and found is not None:
+            if abs(found - value) > 1e-9 * max(1, abs(value)):
+                return False
+        elif found != value and not (found is None and message["late"]):
+            return False
+    return True
+
+
+def assert_same_as_file(messages, scored):
+    """Score messages against the rows that `hitherto score` wrote. JSON floats read back to the same bits."""
+    assert [message["score"] for message in messages] == scored["score"].to_list()
+    for name in messages[0]["features"]:
+        assert [message["features"][name] for message in messages] == scored[name].to_list(), name

@@ -1,0 +1,3 @@
+from tests.kafka.live_app import models
+
+__all__ = ["models"]

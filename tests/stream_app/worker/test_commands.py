@@ -1,0 +1,104 @@
+import asyncio
+import shutil
+
+import numpy as np
+import pytest
+
+from stream_app.columns import AT, encode
+from stream_app.errors import InputError
+from stream_app.kafka.topics import Topics
+from stream_app.worker.commands import Commands, digest_of
+from stream_app.worker.layout import Layout, definitions_of
+from stream_app.worker.library import Library
+from stream_app.worker.records import Backfill, Deploy, Manifest, Position, RollBack, Serving, Shadow, dump
+
+
+class Intake:
+    def __init__(self, models, paths=None):
+        definitions = definitions_of(models.first.spec)
+        self.digest, self.position = digest_of(definitions), Position(Serving(models.first.checksum))
+        layout = Layout(None, Topics("shop"), Manifest("", 1, definitions), {})
+        self.commands = Commands(layout, Library(paths or [models.folder, models.other.path]), self.position)
+
+    def obey(self, command):
+        return asyncio.run(self.commands.obey(dump(command)))
+
+    def refusal(self, command):
+        self.obey(command)
+        return self.position.verdicts[command.request].refusal
+
+    def chunk(self, request, rows, last=False, job="job", until=None):
+        events = encode({AT: np.array(rows, float)})
+        return Backfill(request, job, self.digest, until, rows[0], events, last)
+
+    def load(self, *arguments, **options):
+        return list(self.obey(self.chunk(*arguments, **options)).get(AT, []))
+
+
+@pytest.fixture
+def intake(models):
+    return Intake(models)
+
+
+def test_shadow_promote_and_roll_back(intake, models):
+    first, second = models.first.checksum, models.second.checksum
+    steps = [
+        (Shadow("a", second), Serving(first, second)),
+        (Deploy("b", second), Serving(second)),
+        (Deploy("c", second), Serving(second)),
+        (RollBack("d"), Serving(first)),
+    ]
+    for command, serving in steps:
+        assert intake.refusal(command) is None
+        assert intake.position.serving == serving
+    assert "no earlier model" in intake.refusal(RollBack("e"))
+
+
+def test_a_model_with_other_history_is_refused(intake, models):
+    assert "merchant_customers_6h has changed" in intake.refusal(Deploy("a", models.other.checksum))
+    assert intake.position.serving == Serving(models.first.checksum)
+
+
+def test_a_model_loads_only_from_a_configured_path_and_only_if_whole(models, tmp_path):
+    intake = Intake(models, [models.first.path, tmp_path])
+    assert "copy it into one" in intake.refusal(Deploy("a", models.second.checksum))
+    assert "copy it into one" in intake.refusal(Deploy("b", str(models.second.path)))
+    shutil.copytree(models.second.path, tmp_path / "new")
+    (tmp_path / "new" / "pipeline.joblib").write_bytes(b"cut short")
+    assert "fails its checksum" in intake.refusal(Deploy("c", models.second.checksum))
+    assert intake.position.serving == Serving(models.first.checksum)
+
+
+def test_a_shadow_that_one_worker_lacks_does_not_stop_it(models):
+    library, serving = Library([models.first.path]), Serving(models.first.checksum, models.second.checksum)
+    with pytest.raises(InputError):
+        library.scorer(serving)
+    assert library.scorer_or_first(serving).model.id == models.first.id
+
+
+def test_an_unreadable_command_is_ignored(intake):
+    assert asyncio.run(intake.commands.obey(b"deploy please")) == {}
+    assert not intake.position.verdicts
+
+
+def test_a_backfill_counts_each_event_once_however_it_is_sent_again(intake):
+    assert intake.load("a", [0, 1, 2]) == [0, 1, 2]
+    assert intake.position.backfilling
+    assert intake.load("b", [0, 1]) == []
+    assert intake.load("b", [2, 3, 4], last=True) == [3, 4]
+    assert intake.load("c", [0, 1, 2, 3, 4], last=True) == []
+    assert not intake.position.backfilling
+
+
+def test_a_backfill_is_refused_if_it_would_leave_a_gap_or_mix_with_other_events(intake):
+    intake.load("a", [0, 1])
+    assert "expired" in intake.refusal(intake.chunk("b", [3]))
+    assert "unfinished" in intake.refusal(intake.chunk("c", [0], job="another"))
+    intake.load("d", [2], last=True)
+    intake.position.turns = 1
+    assert "already scored" in intake.refusal(intake.chunk("e", [0], job="another"))
+
+
+def test_a_second_backfill_takes_over_where_the_first_handed_over(intake):
+    intake.load("a", [0, 1], last=True, until=2)
+    assert intake.load("b", [0, 1, 2, 3], last=True, job="another") == [2, 3]

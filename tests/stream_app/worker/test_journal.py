@@ -1,0 +1,45 @@
+from types import SimpleNamespace
+
+import pytest
+
+from stream_app.errors import InputError
+from stream_app.worker import journal
+from stream_app.worker.errors import Halted
+from stream_app.worker.records import Part, dump, load
+from stream_app.worker.transactions import Outbox
+
+LARGE, SMALL = Part(0, bytes(range(256)) * 10_000, None), Part(1, b"small", None)
+
+
+def records_of(*messages):
+    outbox = Outbox()
+    for message in messages:
+        journal.append(outbox, "partition", message)
+    pairs = zip(*outbox.records["partition"], strict=True)
+    return [SimpleNamespace(offset=offset, key=key, value=value) for offset, (key, value) in enumerate(pairs)]
+
+
+def test_a_large_message_is_split_and_put_back_together_across_fetches():
+    records, assembler = records_of(LARGE, SMALL), journal.Assembler()
+    assert max(len(record.value) for record in records) <= 250_000
+    assert assembler.feed(records[:4]) == []
+    assert [(load(data, Part), end) for data, end in assembler.feed(records[4:])] == [
+        (LARGE, 11),
+        (SMALL, 12),
+    ]
+
+
+def test_a_message_whose_start_has_expired_is_dropped():
+    assert [data for data, _ in journal.Assembler().feed(records_of(LARGE, SMALL)[1:])] == [dump(SMALL)]
+
+
+def test_a_record_from_another_producer_is_refused():
+    with pytest.raises(Halted, match=r"offset 7 .* not written by a worker"):
+        journal.Assembler().feed([SimpleNamespace(offset=7, key=None, value=b"{}")])
+
+
+def test_an_unknown_format_version_is_refused():
+    with pytest.raises(InputError, match="format version 2"):
+        load(b"\x02" + dump(SMALL)[1:], Part)
+    with pytest.raises(InputError, match="unreadable"):
+        load(dump(SMALL)[:-3], Part)
