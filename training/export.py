@@ -78,7 +78,9 @@ def _run(
     with Rejects(beside=output) as rejects:
         if str(output) == STANDARD_STREAM:  # what has been printed cannot be taken back
             return consume(replay(files, spec, references, rejects=rejects), rejects)
-        return replay_into(lambda batches: consume(batches, rejects), files, spec, references, rejects)
+        return replay_into(
+            lambda batches: consume(batches, rejects), files, spec, references, rejects=rejects
+        )
 
 
 def _write(output: Path, frames: Iterable[pl.DataFrame]) -> None:

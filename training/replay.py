@@ -56,21 +56,23 @@ def replay_into(
     consume: Callable[[Iterator[Columns]], T],
     sources: Sources,
     spec: Spec,
-    references: References,
-    rejects: Rejects,
+    references: References = None,
+    *,
+    rejects: Rejects | None = None,
 ) -> T:
     """Like `consume(replay(...))`, but in one streaming pass if the input turns out to be sorted.
 
     If it does not, an exception interrupts `consume`, which is then called again and must start over.
     """
-    rows = partial(_rows, tables_in(sources), spec, references, rejects)
-    try:
-        with closing(rows(hopeful=True)) as batches:
+    with _or_warnings(rejects) as rejects:
+        rows = partial(_rows, tables_in(sources), spec, references, rejects)
+        try:
+            with closing(rows(hopeful=True)) as batches:
+                return consume(batches)
+        except OutOfOrder:
+            rejects.reset()
+        with closing(rows(hopeful=False)) as batches:
             return consume(batches)
-    except OutOfOrder:
-        rejects.reset()
-    with closing(rows(hopeful=False)) as batches:
-        return consume(batches)
 
 
 def output_frame(spec: Spec, rows: Columns, added: Mapping[str, str] | None = None) -> pl.DataFrame:

@@ -56,7 +56,7 @@ def spec_text(roles: Roles, file: str) -> str:
         "[model]",
     ]
     lines += [*_pairs({"amount": amount}), "inputs = [", *(f"    {line}" for line in listed), "]", ""]
-    if keys:
+    if keys and kinds[keys[0]].startswith("id"):
         lines += ["[audit]", f'account = "{keys[0]}"  # used to compare known accounts with unseen ones', ""]
     return "\n".join(lines)
 

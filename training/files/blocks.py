@@ -28,9 +28,8 @@ def read_blocks(stream: IO[bytes], encoding: str, eager: bool = False) -> Iterat
                 lines, end, rest = (rest + block).rpartition(b"\n")
                 block = lines + end
             else:
-                block += read_line(MAX_LINE_BYTES)
-                rest = block[block.rfind(b"\n") + 1 :]
-            if len(rest) >= MAX_LINE_BYTES:
+                block += read_line(MAX_LINE_BYTES + 1)
+            if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
                 raise InputError(f"has a line longer than the limit of {MAX_LINE_BYTES:,} bytes")
             if block:
                 yield block if block.endswith(b"\n") else block + b"\n"
@@ -38,3 +37,13 @@ def read_blocks(stream: IO[bytes], encoding: str, eager: bool = False) -> Iterat
         raise InputError(f"is not {encoding} text; {ENCODING_ADVICE}") from None
     if eager and rest:
         yield rest + b"\n"
+
+
+def _has_long_line(block: bytes) -> bool:
+    start = 0
+    while len(block) - start > MAX_LINE_BYTES:
+        end = block.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
+            return True
+        start = end + 1
+    return False

@@ -51,7 +51,8 @@ def read_tables(
             rows += valid
             if valid and absent:
                 names = ", ".join(column.name for column in absent.values())
-                rejects.note(f"a file has no column for {names}; every value there counts as missing")
+                where = table.name if len(tables) == 1 else "a file"
+                rejects.note(f"{where} has no column for {names}; every value there counts as missing")
     if not rows and tables != [STANDARD_INPUT]:
         raise InputError(f"{', '.join(table.name for table in tables[:3])}: there are no rows")
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -91,7 +92,7 @@ def test_block_boundaries_change_nothing(read, monkeypatch, notes, size):
         ("at,account,amount\n", "there are no rows"),
         ("at,acount,amount\n1,a,1\n", r"no column 'account'; did you mean 'acount'\?.*\[input.columns\]"),
         ("at,Account,ACCOUNT,amount\n1,a,b,1\n", "'Account' and 'ACCOUNT' could each be"),
-        ("at,account,amount\n1,a," + "1" * 10_000_000, "longer than the limit"),
+        ("at,account,amount\n1,a," + "1" * 2**20, "longer than the limit"),
     ],
     ids=lambda value: value[:20],
 )
@@ -137,3 +138,11 @@ def test_the_kernel_for_plain_blocks_declines_or_agrees_with_python(lines):
 
 def is_short_decimal(cell):
     return bool(re.fullmatch(r"(-?\d+\.?\d*)?", cell)) and sum(map(str.isdigit, cell)) <= 15
+
+
+def test_the_input_section_in_the_docs(read):
+    page = (Path(__file__).resolve().parents[3] / "docs" / "files.md").read_text()
+    section = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0]
+    text = "at;payer.card.id;Betrag (EUR);note;fraud\n1;é;1.234;-;Chargeback\n"
+    events = read(text.encode("cp1252"), section)
+    assert events.select("account", "amount", "note", "_label").rows() == [("é", 1234, None, 1)]
