@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from stream_app.columns import Columns
 from stream_app.model import Model
 from stream_app.scorer import ERROR, Scorer
-from stream_app.spec import Spec, load_spec
-from training import replay as replaying
-from training.replay import References, Sources, output_frame
+from stream_app.spec import Spec, load_spec, parse_spec
+from training.replay import References, Sources, output_frame, replay_into
 
 if TYPE_CHECKING:
     from training.audit.run import Audit
@@ -27,8 +27,12 @@ def replay(data: Sources, spec: SpecLike, *, references: References = None) -> A
     `data` is a pandas or Polars frame, a file, a folder, or a list of those. The result is a pandas
     frame if `data` is one, and a Polars frame otherwise.
     """
-    spec = _spec(spec)
-    return _like(data, (output_frame(spec, rows) for rows in replaying.replay(data, spec, references)))
+    loaded = _spec(spec)
+
+    def frames(batches: Iterable[Columns]) -> list[pl.DataFrame]:
+        return [output_frame(loaded, rows) for rows in batches]
+
+    return _like(data, replay_into(frames, data, loaded, references))
 
 
 def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Training":
@@ -70,7 +74,7 @@ def score(
     scorer = Scorer(load(model), load(shadow) if shadow else None)
     spec = scorer.model.spec
     frames, errors = [], []
-    for scored in map(scorer.score, replaying.replay(data, spec, references)):
+    for scored in replay_into(lambda batches: list(map(scorer.score, batches)), data, spec, references):
         frames.append(output_frame(spec, scored, scorer.kinds))
         errors += scored[ERROR][~scored[ERROR].missing].to_list()
     if errors:
@@ -79,7 +83,9 @@ def score(
 
 
 def _spec(spec: SpecLike) -> Spec:
-    return spec if isinstance(spec, Spec) else load_spec(spec)
+    if isinstance(spec, Spec):
+        return spec
+    return parse_spec(spec) if isinstance(spec, str) and "\n" in spec else load_spec(spec)
 
 
 def _like(data: Sources, frames: Iterable[pl.DataFrame]) -> Any:

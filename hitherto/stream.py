@@ -76,6 +76,8 @@ class Stream:
 
     def score_many(self, events: Sequence[Event]) -> list[dict[str, Any]]:
         """One outcome for each event, in order: its score, or a reject with a `reason`."""
+        if not isinstance(events, list | tuple):
+            raise InputError(f"expected a list of dicts, got {type(events).__name__}")
         decoded = self._decoders[TRANSACTIONS].from_dicts(events)
         return list(map(msgspec.json.decode, self._outcomes(decoded, [None] * len(events))))
 

@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
-from stream_app.columns import Column, Columns, Text, concat, encode, length
+from stream_app.columns import Column, Columns, Text, concat, decode, encode, length, take
 from stream_app.errors import InputError
 from stream_app.model.branches import UNSEEN, NotCompiled, compile_branches, steps_of
 from stream_app.model.frame import frame_of, thin
@@ -20,6 +20,8 @@ from stream_app.spec import Spec
 
 PROBE_ROWS = 256
 REFERENCE_ROWS = 2048  # behind the typical row and a linear model's centres
+_SINGLE_ROWS = 32
+_BLOCKS = 0, 512, 1  # any batch size, then fixed ones
 
 
 def compile_pipeline(spec: Spec, pipeline: Any, sample: Columns) -> Predictor:
@@ -40,6 +42,26 @@ def compile_pipeline(spec: Spec, pipeline: Any, sample: Columns) -> Predictor:
         why = f"it starts with {step}, not a plain ColumnTransformer"
     notes = [f"the whole pipeline runs through scikit-learn: {why}"]
     return Predictor(replace(plain, notes=notes), lambda: pipeline)
+
+
+def pin_batch_size(program: Program, pipeline: Any) -> Predictor:
+    """Make a row's score the same in any batch. A matrix product adds in an order that follows its shape.
+
+    Threads add in no fixed order, so this also sets the pipeline's `n_jobs` to 1.
+    """
+    settings = pipeline.get_params()
+    pipeline.set_params(**{name: 1 for name in settings if name.endswith("n_jobs") and settings[name]})
+    probe = decode(program.probe)
+    for block in _BLOCKS:
+        predictor = Predictor(replace(program, block=block), lambda: pipeline)
+        rows = np.linspace(0, length(probe) - 1, _SINGLE_ROWS, dtype=int)
+        alone = [predictor.predict(take(probe, slice(row, row + 1)))[0] for row in rows]
+        if np.array_equal(alone, predictor.predict(probe)[rows]) and predictor.agrees():
+            return predictor
+    raise InputError(
+        "the classifier gives one row different scores from call to call, so live scores could never be "
+        "verified; make it deterministic"
+    )
 
 
 def _compile(plain: Program, pipeline: Any, sample: Columns) -> Program:

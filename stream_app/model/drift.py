@@ -12,7 +12,7 @@ from stream_app.columns import Column, Columns, Text, length, take
 from stream_app.jit import kernel
 from stream_app.model.frame import thin
 from stream_app.model.vocabulary import Vocabulary
-from stream_app.spec import Spec
+from stream_app.spec import FRAUDS, Spec
 
 PROFILE_ROWS = 100_000
 MIN_ROWS = 200  # fewer live rows never raise an alarm
@@ -139,7 +139,7 @@ def _is_steady(spec: Spec, name: str, moved: float) -> bool:
     history = [spec.history[source] for source in sources & spec.history.keys()]
     if any(spec.kinds[source] == "time" or source in spec.events.time.fields for source in sources):
         return False
-    if any(feature.window is None and feature.agg in _GROWING for feature in history):
+    if any(each.window is None and (each.agg in _GROWING or each.stream == FRAUDS) for each in history):
         return False
     return spec.kinds[name] not in ("id", "text") and (not history or moved < _SETTLED)
 

@@ -50,6 +50,9 @@ class Model:
         self.predictor = Predictor(folder.unpack(files[folder.PROGRAM], Program), lambda: self.pipeline)
         self.notes = self.predictor.program.notes
 
+    def __repr__(self) -> str:
+        return f"<Model {self.id} from {self.path}>"
+
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Load a folder that you trust: a pipeline is a pickle, and a checksum only detects accidents."""
@@ -87,10 +90,10 @@ def save_model(
     """Write a model folder. `sample` holds recent rows, typical of the traffic that the model will meet."""
     import joblib
 
-    from stream_app.model.compiler import compile_pipeline
+    from stream_app.model.compiler import compile_pipeline, pin_batch_size
 
     sample = thin({name: sample[name] for name in spec.model.inputs}, PROFILE_ROWS)
-    predictor = compile_pipeline(spec, pipeline, sample)
+    predictor = pin_batch_size(compile_pipeline(spec, pipeline, sample).program, pipeline)
     pickled = BytesIO()
     try:
         joblib.dump(pipeline, pickled)

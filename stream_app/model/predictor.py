@@ -50,6 +50,7 @@ class Program(Struct):
     typical: bytes  # one row of medians and commonest values
     probe: bytes
     answers: np.ndarray
+    block: int = 0  # if set, every call gets exactly this many rows, since the last bit depends on that
 
 
 class Predictor:
@@ -58,7 +59,7 @@ class Predictor:
         self.program = program
         self._pipeline = pipeline
         cells = _DELEGATED_CELLS if program.notes else _COMPILED_CELLS
-        self._chunk = max(64, cells // (program.width or len(program.inputs)))
+        self._chunk = program.block or max(64, cells // (program.width or len(program.inputs)))
 
     def predict(self, rows: Columns) -> np.ndarray:
         """The probability of fraud."""
@@ -92,6 +93,9 @@ class Predictor:
 
     def _raw(self, rows: Columns) -> np.ndarray:
         program = self.program
+        if program.block and (count := length(rows)) < program.block:
+            padded = np.arange(program.block) % count
+            return self._raw({name: rows[name][padded] for name in program.inputs})[:count]
         if not program.width:
             return self._pipeline().predict_proba(frame_of(program.inputs, rows))[:, 1]
         matrix = self.prepare(rows)

@@ -111,7 +111,7 @@ def test_a_closed_stream_refuses_events(stream):
 def test_a_frame_comes_back_as_its_own_kind():
     events = [event(2, 5, fraud=0), event(1, 10, fraud=1)]
     from_pandas = hitherto.replay(pd.DataFrame(events), SPEC, references=TIERS)
-    from_polars = hitherto.replay(pl.DataFrame(events), SPEC, references=TIERS)
+    from_polars = hitherto.replay(pl.DataFrame(events), SPEC.text, references=TIERS)
     assert from_pandas["spent"].tolist() == from_polars["spent"].to_list() == [0, 10]
     assert from_pandas["at"][0] == pd.Timestamp("2024-03-01T12:00:00Z") == from_polars["at"][0]
     assert (type(from_pandas), type(from_polars)) == (pd.DataFrame, pl.DataFrame)
@@ -119,7 +119,9 @@ def test_a_frame_comes_back_as_its_own_kind():
 
 def test_a_row_that_the_model_fails_on_is_kept_and_reported(model):
     with pytest.warns(UserWarning, match="no score: 1; .* unlucky"):
-        scores = hitherto.score(pl.DataFrame([event(1, 13), event(2, 1000)]), model, references=TIERS)
+        scores = hitherto.score(
+            pl.DataFrame([event(1, 13, fraud=0), event(2, 1000, fraud=0)]), model, references=TIERS
+        )
     assert scores["score"].to_list() == [None, 0.5]
 
 

@@ -7,10 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -23,6 +25,7 @@ from sklearn.preprocessing import (
 )
 
 from stream_app.columns import Text, take
+from stream_app.errors import InputError
 from stream_app.model import model_frame
 from stream_app.model.compiler import compile_pipeline
 from stream_app.model.transformers import HashingEncoder, SkewLog
@@ -32,8 +35,10 @@ from tests.stream_app.model.helpers import (
     MERCHANTS,
     NUMBERS,
     SPEC,
+    Fussy,
     fit,
     make_rows,
+    save,
     trees,
     usual_columns,
 )
@@ -138,6 +143,29 @@ def test_a_score_has_the_same_bits_in_any_batch(name):
     cuts = [0, 0, 1, 2, 5, 68, 133, 1000, 19_999, 20_000]
     pieces = [predictor.predict(take(rows, slice(*span))) for span in pairwise(cuts)]
     assert np.concatenate(pieces).tobytes() == predictor.predict(rows).tobytes()
+
+
+def test_a_neural_network_gives_the_same_bits_in_any_batch(tmp_path):
+    with pytest.warns(ConvergenceWarning):
+        model = save(tmp_path, fit(scaled_columns(), MLPClassifier((9,), max_iter=2, random_state=0)))
+    rows = make_rows(700, seed=1)
+    pieces = [model.predict(take(rows, slice(*span))) for span in pairwise([*range(10), 13, 90, 700])]
+    assert np.concatenate(pieces).tobytes() == model.predict(rows).tobytes()
+
+
+def test_a_forest_fitted_on_threads_scores_on_one(tmp_path):
+    forest = RandomForestClassifier(8, min_samples_leaf=5, n_jobs=2)
+    assert save(tmp_path, fit(usual_columns(), forest)).pipeline[-1].n_jobs == 1
+
+
+class Dice(Fussy):
+    def predict_proba(self, X):
+        return np.random.default_rng().random((len(X), 2))
+
+
+def test_a_classifier_that_is_not_repeatable_is_refused(tmp_path):
+    with pytest.raises(InputError, match="make it deterministic"):
+        save(tmp_path, fit(make_column_transformer(("passthrough", ["amount"])), Dice()))
 
 
 def test_a_compiled_form_that_disagrees_is_not_used():
