@@ -47,6 +47,11 @@ def test_thresholds_follow_capacity_or_precision(ten_days, settings, alerts):
     assert (ten_days[SCORE] >= chosen.decline).sum() == 55
 
 
+def test_rows_that_are_probably_genuine_are_not_declined(ten_days):
+    ten_days[SCORE][50:] /= 100
+    assert (ten_days[SCORE] >= choose_thresholds(Decisions(), ten_days).decline).sum() == 50
+
+
 def test_a_precision_out_of_reach_declines_nothing(ten_days):
     ten_days[LABEL][3::2] = 0
     assert choose_thresholds(Decisions(), ten_days).decline is None

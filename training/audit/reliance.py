@@ -31,7 +31,7 @@ def importances(recipe: Recipe, folds: list[Fold]) -> dict[str, float]:
 
 def flattery(recipe: Recipe, rows: Columns, folds: list[Fold]) -> dict[str, float | None]:
     """PR-AUC on the same validation rows when folds are drawn by row, and by account, instead of by time."""
-    by_row = np.random.default_rng(recipe.spec.model.seed).random(length(rows))
+    by_row = np.random.default_rng([recipe.spec.model.seed, PARTS]).random(length(rows))
     results = {"shuffled": _crossed(recipe, rows, folds, by_row), "unseen_accounts": None}
     if ACCOUNT in rows:
         by_account = np.where(np.isnan(rows[ACCOUNT]), by_row, rows[ACCOUNT])

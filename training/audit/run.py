@@ -1,5 +1,6 @@
 """All the checks, on one sample of the rows to be fitted."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from training.evaluation.splits import time_folds
 from training.files.rejects import Rejects
 from training.pipeline import Recipe
 from training.progress import progress
-from training.replay import References, Sources, replay
+from training.replay import References, Sources, replay_into
 
 MIN_SAMPLE = 40_000
 
@@ -44,9 +45,12 @@ def read(
     """One replay gives the labelled rows, a count of the unlabelled, and whole lives of some accounts."""
     require_trainable(spec)
     start, end = period(spec, since, until)
-    lives = Lives(spec)
-    batches = lives.watch(replay(sources, spec, references, rejects=rejects))
-    rows, unlabelled = collect(batches, spec, start, end)
+
+    def consume(batches: Iterator[Columns]) -> tuple[Columns, int, Lives]:
+        lives = Lives(spec)
+        return *collect(lives.watch(batches), spec, start, end), lives
+
+    rows, unlabelled, lives = replay_into(consume, sources, spec, references, rejects=rejects)
     require_both_classes(rows[LABEL], "the chosen rows", "check the label column, or give more history")
     return rows, unlabelled, lives
 

@@ -69,7 +69,7 @@ def search(recipe: Recipe, rows: Columns, splits: list[Split]) -> tuple[Recipe, 
     if not space:
         raise SpecError("model.search_space: list the settings to try for this estimator")
     count = min(section.search, len(ParameterGrid(space)))
-    candidates = [{}, *ParameterSampler(space, count, random_state=section.seed)]
+    candidates: list[dict[str, object]] = [{}, *ParameterSampler(space, count, random_state=section.seed)]
     recipes = [
         replace(recipe, classifier=configure(recipe.classifier, params, "model.search_space"))
         for params in candidates

@@ -62,7 +62,10 @@ def daily_capacity(decisions: Decisions, scored: Columns) -> float:
 def choose_thresholds(decisions: Decisions, validation: Columns) -> Thresholds:
     """Alerts are reviews and declines together, so the review threshold is never the higher."""
     ranking = Ranking(validation)
-    decline = ranking.at_precision(decisions.decline_precision) if decisions.decline_precision else None
+    decline = ranking.at_precision(decisions.decline_precision)
+    if decline is not None:
+        # A strong model meets the target with room to spare, which must not be spent on likely genuine rows.
+        decline = max(decline, min(0.5, decisions.decline_precision))
     if decisions.review_precision:
         review = ranking.at_precision(decisions.review_precision)
     else:
