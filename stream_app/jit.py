@@ -1,6 +1,9 @@
 """How inner loops are compiled."""
 
 from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -12,6 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Without Numba's runtime a kernel cannot allocate, and passing an array costs no atomic reference count.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
 
 int64 = cast(Callable[[Any], int], np.int64)
 """Inside a kernel: a signed integer. Given a bare constant, Numba would compile the callee again for it."""
@@ -19,16 +23,22 @@ int64 = cast(Callable[[Any], int], np.int64)
 
 def kernel(function: F) -> F:
     """Compile a loop that Python calls, and cache it on disk. The caller allocates every array."""
-    return cast(F, njit(cache=True, **_OPTIONS)(function))
+    compiled: Any = njit(cache=True, **_OPTIONS)(function)
+    # Numba would watch the kernel's own file alone, and keep stale copies of subroutines from beside it.
+    compiled._cache._cache_file._source_stamp = _digest(Path(function.__code__.co_filename).parent)
+    return cast(F, compiled)
 
 
 def subroutine(function: F) -> F:
-    """Compile a function that only kernels call.
+    """Compile a function that only kernels of the same package call, and that is inlined into them."""
+    return cast(F, njit(**_OPTIONS, **_INLINED)(function))
 
-    Numba's cache watches the kernel's file alone: after editing a subroutine in another file, delete
-    the `__pycache__` folder.
-    """
-    return cast(F, njit(**_OPTIONS | {"no_cpython_wrapper": True})(function))
+
+@cache
+def _digest(package: Path) -> str:
+    return sha256(
+        b"".join(path.read_bytes() for path in [Path(__file__), *sorted(package.glob("*.py"))])
+    ).hexdigest()
 
 
 @intrinsic

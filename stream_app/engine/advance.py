@@ -89,7 +89,7 @@ def advance(
         cutoff = clock - idle_us
 
         for lookup in range(len(slots)):
-            if row + 12 < rows:
+            if row + 12 < rows and slots[lookup, row + 12] != slots[lookup, row + 3]:
                 _look_ahead(
                     arena, heads, slots[lookup, row + 12], slots[lookup, row + 8], slots[lookup, row + 4]
                 )

@@ -29,7 +29,7 @@ MAX_HEIGHT = 16
 # The start of the array: the first unused address, the last page number given out, the list of pages to
 # delete from the store, the way down to the current leaf, and a list of free blocks for each size.
 TOP, LAST_PAGE, DELETED, PATH = range(4)
-FREE = PATH + 2 * MAX_HEIGHT
+FREE = PATH + 3 * MAX_HEIGHT
 RESERVED = FREE + ENTRIES + BRANCH_WORDS + 1
 
 ROOM_PER_EVENT = 2 * (MAX_HEIGHT + 2) * (ENTRIES + BRANCH_WORDS)

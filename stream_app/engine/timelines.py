@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from itertools import compress, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +25,14 @@ from stream_app.engine.arena import (
     TOP,
     TRUNK_WORDS,
 )
-from stream_app.engine.index import Index, Slots, with_room
+from stream_app.engine.index import Index, Slots, by_slot, with_room
 from stream_app.engine.store import COUNTERS, HEAD, PAGE, Change, Store
 from stream_app.errors import HithertoError
 from stream_app.keys import Keys
 
 _COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
 _NO_READS = np.empty((0, 5))
+_GROUPED_ROWS = 1000
 
 
 class Timelines:
@@ -64,20 +66,21 @@ class Timelines:
         new_values: Numbers,
     ) -> tuple[Numbers, NDArray[np.uint8]]:
         """Each row's reads and marks, from before its own new events were recorded under the first lookup."""
-        slots = np.empty((len(lookups), len(times)), np.int64)
+        slots, known = np.empty((len(lookups), len(times)), np.int64), self._index.count
         for lookup, keys in enumerate(lookups):
             self._locate(keys, slots[lookup])
-        out, marks = np.empty((len(reads), len(times))), np.zeros(slots.shape, np.uint8)
-        row = 0
-        while row < len(times):
-            self._reserve(ROOM_PER_EVENT * len(lookups))
-            state = self._arena, self._heads, self._dirty, self._rules
-            row = advance(
-                *state, reads, slots, reading, times, clocks, new_times, new_values, out, marks, row
-            )
+        rows = slots, reading, times, clocks, new_times, new_values
+        if len(lookups) == 1 and len(times) > _GROUPED_ROWS + 2 * (self._index.count - known):
+            # With one lookup, keys do not affect each other. Visiting each once saves most cache misses.
+            order, places = by_slot(slots[0], self._index.count)
+            out, marks = self._run(reads, *(column.take(order, -1, mode="clip") for column in rows))
+            out, marks = out.take(places, -1, mode="clip"), marks.take(places, -1, mode="clip")
+        else:
+            out, marks = self._run(reads, *rows)
+        if len(clocks):
             self._clock = clocks[-1]
-        if self._swept == -np.inf:
-            self._swept = clocks[clocks > -np.inf].min(initial=np.inf) if self._clock > -np.inf else -np.inf
+            if self._swept == -np.inf < self._clock:
+                self._swept = clocks[clocks > -np.inf][0]
         return out, marks
 
     def changes(self) -> list[Change]:
@@ -102,6 +105,15 @@ class Timelines:
             self._counters = counters
             changes.append((COUNTERS + self._name, counters))
         return changes
+
+    def _run(self, reads: Numbers, slots: Slots, *columns: Any) -> tuple[Numbers, NDArray[np.uint8]]:
+        out, marks = np.empty((len(reads), slots.shape[1])), np.zeros(slots.shape, np.uint8)
+        row = 0
+        while row < slots.shape[1]:
+            self._reserve(ROOM_PER_EVENT * len(slots))
+            state = self._arena, self._heads, self._dirty, self._rules
+            row = advance(*state, reads, slots, *columns, out, marks, row)  # type: ignore[call-arg, arg-type]
+        return out, marks
 
     def _reset(self, last_page: float) -> None:
         self._index = Index()

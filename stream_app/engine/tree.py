@@ -60,30 +60,35 @@ def plant(arena: Numbers, height: int, words: int) -> int:
 def between(arena: Numbers, trunk: int, low: float, high: float, detailed: bool) -> Summary:
     """Summarise the events in the tree with a time in [low, high]."""
     node, height = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT)
-    at, stop = node + ENTRIES, node + ENTRIES + whole(arena, node + USED)
-    if height == 0:
-        return of_events(arena, at, stop, low, high, detailed)
-    found, depth = NOTHING, 0
-    while True:
-        if at == stop or arena[uint64(at + FIRST_TIME)] > high:
-            if depth == 0:
-                return found
-            depth -= 1
-            at, stop = whole(arena, PATH + 2 * depth), whole(arena, PATH + 2 * depth + 1)
-            continue
-        entry, at = at, at + CHILD_WORDS
-        if arena[uint64(entry + LAST_TIME)] < low:
-            continue
-        if arena[uint64(entry + FIRST_TIME)] >= low and arena[uint64(entry + LAST_TIME)] <= high:
-            found = merge(found, load(arena, entry), detailed)
-            continue
-        node = whole(arena, entry + CHILD)
-        start, end = node + ENTRIES, node + ENTRIES + whole(arena, node + USED)
-        if depth + 1 == height:
-            found = merge(found, of_events(arena, start, end, low, high, detailed), detailed)
+    found, waiting = NOTHING, 0
+    entry = node + ENTRIES + whole(arena, node + USED)
+    while True:  # from the newest entry back, descending only into children that an edge cuts through
+        if height == 0:
+            found = merge(of_events(arena, node + ENTRIES, entry, low, high, detailed), found, detailed)
         else:
-            arena[PATH + 2 * depth], arena[PATH + 2 * depth + 1] = at, stop
-            at, stop, depth = start, end, depth + 1
+            entry -= CHILD_WORDS
+            while entry > node and arena[uint64(entry + FIRST_TIME)] > high:
+                entry -= CHILD_WORDS
+            while (
+                entry > node
+                and arena[uint64(entry + FIRST_TIME)] >= low
+                and arena[uint64(entry + LAST_TIME)] <= high
+            ):
+                found = merge(load(arena, entry), found, detailed)
+                entry -= CHILD_WORDS
+            if entry > node and arena[uint64(entry + LAST_TIME)] >= low:
+                if arena[uint64(entry + FIRST_TIME)] >= low:  # the older entries are still to come
+                    place = PATH + 3 * waiting
+                    arena[place], arena[place + 1], arena[place + 2] = node, entry, height
+                    waiting += 1
+                node, height = whole(arena, entry + CHILD), height - 1
+                entry = node + ENTRIES + whole(arena, node + USED)
+                continue
+        if waiting == 0:
+            return found
+        waiting -= 1
+        place = PATH + 3 * waiting
+        node, entry, height = whole(arena, place), whole(arena, place + 1), whole(arena, place + 2)
 
 
 @subroutine

@@ -31,16 +31,22 @@ class Expression:
             self.kind = kinds[tree.name]
         zoned = zone != "UTC" and any(kinds[name] == "time" for name in self.names)
         self.canonical = syntax.spell(tree) + (f"@{zone}" if zoned else "")
-        self._run = term.run
+        self.run = term.run if self.names else lambda batch: stretch(term.run(batch), length(batch))
 
     @staticmethod
     def names_in(sql: str) -> list[str]:
         return syntax.names(syntax.parse(sql))
 
-    @np.errstate(all="ignore")
     def evaluate(self, batch: Columns) -> Any:
-        column = self._run(batch)
-        return column if self.names else stretch(column, length(batch))
+        return with_derived({"": self}, dict(batch))[""]
+
+
+@np.errstate(all="ignore")
+def with_derived(expressions: Mapping[str, Expression], batch: Columns) -> Columns:
+    """Add each expression's column to the batch, where later expressions can read it."""
+    for name, expression in expressions.items():
+        batch[name] = expression.run(batch)
+    return batch
 
 
 def _build(node: syntax.Node, kinds: Mapping[str, str], zone: str) -> Term:

@@ -151,3 +151,11 @@ def test_the_shard_count_changes_no_bit(seed, shards):
         prior = join([pack(history.advance(admitted)) for history in histories])
         rows += to_rows(derive(spec, admitted, prior), [*spec.features, "late"])
     assert rows == run(spec, events)
+
+
+@pytest.mark.parametrize("seed", range(400, 404))
+def test_a_batch_large_enough_for_threads_changes_no_bit(seed):
+    _, spec, events = random_case(seed, 36_000)
+    engine = Engine(spec)
+    pieces = [run(spec, events[start : start + 900], engine) for start in range(0, len(events), 900)]
+    assert run(spec, events) == [row for piece in pieces for row in piece]

@@ -1,0 +1,120 @@
+"""From the columns of a batch to the keys and new events of each series."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_app.columns import AT, STREAM, Columns, Numbers, keys_of, missing
+from stream_app.engine.advance import BEHIND, FORGOTTEN, Flags
+from stream_app.engine.dictionary import Dictionary
+from stream_app.engine.plan import Fields, Identity, Series
+from stream_app.engine.sequencer import CLOCK
+from stream_app.engine.store import Store
+from stream_app.engine.timelines import Timelines
+from stream_app.keys import Keys, compound_keys
+from stream_app.spec import TEXT_KINDS, Spec
+
+
+class Work:
+    """One batch on its way through the series, with what several of them need."""
+
+    def __init__(self, batch: Columns, shard: int, shards: int) -> None:
+        self.batch = batch
+        self.mixed = bool(np.count_nonzero(batch[STREAM]))
+        self.results: Columns = {}
+        self.neighbours: dict[Identity, Columns] = {}
+        self.marks: dict[tuple[Identity, Fields], Any] = {}
+        self.late: list[Any] = []
+        self._shard, self._shards = shard, shards
+        self._keys: dict[Fields, Keys] = {}
+        self._rows: dict[int, Flags] = {}
+
+    def rows_of(self, stream: int) -> Flags:
+        if stream not in self._rows:
+            self._rows[stream] = self.batch[STREAM] == stream
+        return self._rows[stream]
+
+    def keys(self, fields: Fields) -> Keys:
+        """Keys that belong to another shard are missing."""
+        if fields not in self._keys:
+            keys = compound_keys([keys_of(self.batch[name]) for name in fields])
+            if self._shards > 1:
+                mixed = (keys[:, 0] * np.uint64(0xA0761D6478BD642F)) ^ keys[:, 1]
+                mixed = ((mixed ^ (mixed >> 32)) * np.uint64(0xE7037ED1A0B428DB)) >> 32
+                keys = keys * ((mixed * np.uint64(self._shards)) >> 32 == self._shard)[:, None]
+            self._keys[fields] = keys
+        return self._keys[fields]
+
+
+class Step:
+    """Runs one series on a batch. Steps that are `independent` may run at the same time."""
+
+    def __init__(self, number: int, series: Series, spec: Spec, store: Store | None) -> None:
+        self.timelines = Timelines(number, series.retention(spec), store)
+        self._identity, self._where, self._lookups = series.identity, series.where, series.lookups
+        table = [(self._lookups.index(read.lookup), *read[1:5]) for read in series.reads]
+        self._reads = np.array(table, np.float64).reshape(-1, 5)
+        self._asked = {*series.watched, *(read.lookup for read in series.reads)}
+        self._names = [read.name for read in series.reads]
+        self._keeps_text = any(spec.kinds.get(name) in TEXT_KINDS for name in self._names)
+        self.independent = series.identity.role != "coverage" and not self._keeps_text
+        of = spec.fields.get(series.identity.of)
+        # A reference row counts even where its value is missing: that is then the value in force.
+        self._skips_missing = (
+            bool(series.identity.of) and series.identity.stream < 2 and (not of or of.optional)
+        )
+        # Only a newer transaction makes one late; any series does where it has forgotten what is asked.
+        self._late_marks = FORGOTTEN | (BEHIND if series.identity[:2] == ("values", 0) else 0)
+
+    def run(self, work: Work, dictionary: Dictionary) -> None:
+        identity, batch = self._identity, work.batch
+        lookups = [work.keys(fields) for fields in self._lookups]
+        if identity.role in ("pairs", "neighbours"):
+            lookups = [compound_keys([keys, keys_of(batch[identity.of])]) for keys in lookups]
+        recorded = work.rows_of(identity.stream)
+        if self._where:
+            recorded = recorded & (self._where.evaluate(batch) == 1)
+        if self._skips_missing:
+            recorded = recorded & ~missing(batch[identity.of])
+
+        if identity.role == "coverage":
+            source = identity._replace(role="neighbours", width_us=0.0)
+            new = _coverage(batch[AT], identity.width_us, **work.neighbours[source])
+        else:
+            times = np.where(recorded, batch[AT], np.nan)
+            new = times[None], self._values(batch, recorded, lookups[0], dictionary)[None]
+        reading = recorded if identity.role == "neighbours" else work.rows_of(0)
+        out, marks = self.timelines.advance(self._reads, lookups, reading, batch[AT], batch[CLOCK], *new)
+
+        results = dict(zip(self._names, out, strict=True))
+        if identity.role == "neighbours":
+            work.neighbours[identity] = results
+            return
+        work.results.update(results)
+        for fields, row_marks in zip(self._lookups, marks, strict=True):
+            work.marks[identity, fields] = row_marks
+            if fields in self._asked:
+                work.late.append(row_marks & self._late_marks)
+
+    def _values(self, batch: Columns, recorded: Flags, keys: Keys, dictionary: Dictionary) -> Numbers:
+        column = batch[self._identity.of] if self._identity.role == "values" and self._identity.of else None
+        if isinstance(column, np.ndarray):
+            return np.ascontiguousarray(column)
+        if column is not None and self._keeps_text:
+            return dictionary.encode(column, recorded & (keys[:, 1] != 0))
+        return np.zeros(len(recorded))
+
+
+def _coverage(
+    times: Numbers, width_us: float, known: Numbers, before: Numbers, after: Numbers
+) -> tuple[Numbers, Numbers]:
+    """Turn `distinct` into a running sum.
+
+    A value is in every window that ends within `width_us` after one of its events. So a new event adds
+    one to the windows that its neighbours do not already cover: +1 where those start, -1 where they stop.
+    """
+    start = np.fmax(times, before + width_us + 1)
+    stop = np.fmin(times + width_us + 1, after)
+    steps = np.where((start < stop) & (known >= 0), [start, stop], np.nan)
+    steps[steps == np.inf] = np.nan
+    return steps, np.repeat([[1.0], [-1.0]], len(times), axis=1)
