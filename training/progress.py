@@ -14,12 +14,14 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+def progress(
+    description: str, total: float | None = None, hidden: bool = False
+) -> Iterator[Callable[[float], None]]:
     """Show a bar while the block runs, and give it a function that advances the bar.
 
     Bars may nest, and may be opened from any thread. Without a total, the bar only shows activity.
     """
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield lambda _amount: None
         return
     with _lock:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from stream_app.columns import LABEL, STREAM, TIME, Columns, from_frame, length, take, to_frame
+from stream_app.columns import LABEL, STREAM, TIME, Columns, from_frame, keys_of, length, take, to_frame
 from stream_app.engine import Engine
 from stream_app.errors import InputError, nearest
 from stream_app.rocks import RocksStore
@@ -148,9 +148,17 @@ def _events(
             frames = with_reports(frames, spec, rejects)
         if streams:
             frames = with_references(frames, merge(streams))
-        batches = (from_frame(frame.drop(ORDER)) for frame in frames)
+        batches = (_batch(frame, spec) for frame in frames)
         # Reading a stream ahead would leave a thread waiting for input after an error.
         yield from batches if live else ahead(batches)
+
+
+def _batch(frame: pl.DataFrame, spec: Spec) -> Columns:
+    batch = from_frame(frame.drop(ORDER))
+    for name in {spec.events.id, *(name for feature in spec.history.values() for name in feature.key)}:
+        if name in batch:
+            keys_of(batch[name])  # text keeps its keys, so this work moves out of the engine's thread
+    return batch
 
 
 def _counted(frames: Iterable[pl.DataFrame], advance: Callable[[float], None]) -> Iterator[pl.DataFrame]:

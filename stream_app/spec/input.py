@@ -48,10 +48,11 @@ class Input(Struct, forbid_unknown_fields=True):
         for word in words:
             if words.count(word) > 1:
                 raise SpecError(f"input: {word!r} is listed twice under fraud, genuine and unknown")
-        if events.label:
-            for name in spec.fields:
-                if simplified(self.column(name)) == simplified(self.column(events.label)):
-                    raise SpecError(f"input.columns: {name!r} would be read from the label's column")
+        outcomes = [*filter(None, [events.label]), *(events.label_time.fields if events.label_time else ())]
+        forbidden = {simplified(self.column(name)) for name in outcomes}
+        for name in spec.fields:
+            if simplified(self.column(name)) in forbidden:
+                raise SpecError(f"fields.{name}: would be read from the label's column, or that of its time")
 
 
 def simplified(name: str) -> str:

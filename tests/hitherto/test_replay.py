@@ -1,4 +1,9 @@
 import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
 
 import polars as pl
 import pytest
@@ -129,3 +134,23 @@ def test_the_reference_features(shared, tmp_path, spec, source, reference):
     expected = pl.read_parquet(shared / "expected" / reference)
     rows = pl.read_parquet(tmp_path / "out.parquet").select(expected.columns).cast(expected.schema)
     assert_frame_equal(rows, expected, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def test_a_terminal_gets_a_progress_bar_in_which_a_name_is_only_text(tmp_path):
+    name = "[red]\x1b[5m.csv"
+    (tmp_path / name).write_text(f"{HEADER}\na,2,a,1,0\nb,1,a,1,0")
+    (tmp_path / "spec.toml").write_text(SPEC.format(events="", more=""))
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "hitherto", "replay", name, "--spec", "spec.toml", "-o", "out.csv"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    ) as child:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how a terminal says that its other end has closed
+            while data := os.read(screen, 4096):
+                shown += data
+    os.close(screen)
+    assert child.returncode == 0
+    assert b"Reading [red]?[5m.csv" in shown
+    assert b"Replaying" in shown

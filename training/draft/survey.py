@@ -147,4 +147,4 @@ def _is_number(column: Sampled, mark: str | None, dot_is_likely: bool) -> bool:
 
 
 def _share(flags: pl.Series) -> float:
-    return flags.sum() / len(flags)
+    return int(flags.sum()) / len(flags)

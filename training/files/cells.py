@@ -79,7 +79,7 @@ def _split(data: Bytes, delimiter: int, roles: Bytes, numbers: np.ndarray, spans
                 if roles[place] == _TEXT:
                     spans[text, row, 0], spans[text, row, 1] = start, at
                     text += 1
-            filled |= at > start
+            filled |= bool(at > start)
             is_last = place == len(roles) - 1
             at += uint64(is_last and data[at] == _RETURN)
             if data[at] != (_NEWLINE if is_last else delimiter):
@@ -101,7 +101,7 @@ def _one_per_line(data: Bytes, spans: np.ndarray, lines: Bytes) -> int:
         else:
             for byte in range(length):
                 lines[uint64(size + byte)] = data[uint64(start + byte)]
-        size += np.int64(length) + 1
+        size += int(length) + 1
         lines[size - 1] = _NEWLINE
     return size
 

@@ -196,7 +196,5 @@ def _without_empty(texts: pl.Series) -> pl.Series:
 
 def _as_text(raw: Raw) -> pl.Series:
     if isinstance(raw, list):
-        return pl.Series(
-            [None if value is None else ascii(str(value))[1:-1] for value in raw], dtype=pl.String
-        )
+        return pl.Series([None if value is None else str(value) for value in raw], dtype=pl.String)
     return raw.cast(pl.String)

@@ -24,7 +24,8 @@ def read_tables(
     """Non-empty frames in the order of the files. Fails at the end of a file with too many invalid rows."""
     title = f"Reading {tables[0].name if len(tables) == 1 else f'{len(tables)} files'}"
     rows = 0
-    with progress(title, sum(table.size for table in tables) or None) as advance:
+    is_stream = tables == [STANDARD_INPUT]
+    with progress(title, sum(table.size for table in tables), hidden=is_stream) as advance:
         for number, table in enumerate(tables):
             converter = Converter(spec, stream)
             wanted = converter.wanted
@@ -53,7 +54,7 @@ def read_tables(
                 names = ", ".join(column.name for column in absent.values())
                 where = table.name if len(tables) == 1 else "a file"
                 rejects.note(f"{where} has no column for {names}; every value there counts as missing")
-    if not rows and tables != [STANDARD_INPUT]:
+    if not rows and not is_stream:
         raise InputError(f"{', '.join(table.name for table in tables[:3])}: there are no rows")
 
 

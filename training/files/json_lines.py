@@ -16,7 +16,8 @@ from training.files.tables import MAX_COLUMNS, Chunk, Wanted, typed
 _DECODER = msgspec.json.Decoder(dict)
 
 
-def read_json_lines(blocks: Iterator[bytes], wanted: Wanted) -> Iterator[Chunk]:
+def read_json_lines(blocks: Iterator[bytes], wanted: Wanted, as_messages: bool = False) -> Iterator[Chunk]:
+    """`as_messages` leaves the values as lists, so that each is read alone and by the worker's rules."""
     start = 1
     for block in blocks:
         if start == 1:
@@ -25,12 +26,10 @@ def read_json_lines(blocks: Iterator[bytes], wanted: Wanted) -> Iterator[Chunk]:
         lines = block.split(b"\n")[:-1]
         records, rejects = parse(lines, _DECODER)
         columns = dict(_flatten(records, "", wanted))
-        names = list(columns)
+        values = list(columns.values())
+        places = wanted.find(list(columns), complete=False)
         yield Chunk(
-            {
-                name: typed(columns[names[place]])
-                for name, place in wanted.find(names, complete=False).items()
-            },
+            {name: values[place] if as_messages else typed(values[place]) for name, place in places.items()},
             np.delete(np.arange(start, start + len(lines)), [reject.row for reject in rejects]),
             [(start + reject.row, reject.reason) for reject in rejects if lines[reject.row].strip()],
         )

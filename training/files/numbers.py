@@ -1,5 +1,6 @@
 """Numbers as people write them: `$1,234.50`, `1.234,50 €`, `(12.00)`."""
 
+import numpy as np
 import polars as pl
 
 from stream_app.columns import Numbers
@@ -32,6 +33,16 @@ class NumberColumn:
 
         `1.234` is a decimal where `dot_is_likely`, unless other cells disprove it. `1,234` is never guessed.
         """
+        plain = cells.str.replace(",", ".", literal=True) if self.mark == "," else cells
+        numbers = plain.cast(pl.Float64, strict=False).to_numpy() + 0.0
+        is_unsure = pl.Series(np.isnan(numbers)) & cells.is_not_null()
+        if self.mark != ".":
+            is_unsure |= cells.str.contains(".", literal=True)
+        if len(rows := is_unsure.arg_true()):
+            numbers[rows.to_numpy()] = self._read_closely(cells[rows], lines[rows], dot_is_likely)
+        return numbers
+
+    def _read_closely(self, cells: pl.Series, lines: pl.Series, dot_is_likely: bool) -> Numbers:
         bare = (
             cells.str.replace("\u2212", "-", literal=True)
             .str.replace(_SIGNED_CURRENCY, "${1}${2}${3}")

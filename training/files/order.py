@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -79,8 +80,8 @@ def rebatch(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     for frame in frames:
         held.append(frame)
-        if sum(map(len, held)) >= CHUNK_ROWS // 2:
-            yield from _stack(held).iter_slices(CHUNK_ROWS)
+        if (rows := sum(map(len, held))) >= CHUNK_ROWS // 2:
+            yield from _stack(held).iter_slices(ceil(rows / ceil(rows / CHUNK_ROWS)))
             held = []
     if held:
         yield _stack(held)

@@ -53,6 +53,13 @@ def tables_in(sources: Source | Sequence[Source]) -> list[Table]:
     return tables
 
 
+def data_files(path: Path) -> list[Path]:
+    """A file itself, or those in a folder that hold data."""
+    if not path.is_dir():
+        return [path]
+    return [file for file in sorted(path.rglob("*")) if file.is_file() and _is_data(file.relative_to(path))]
+
+
 def _expand(source: Source) -> list[Table]:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return [Table("the frame", 1, lambda wanted, _: read_polars(source, wanted))]
@@ -64,8 +71,7 @@ def _expand(source: Source) -> list[Table]:
         return [STANDARD_INPUT]
     path = Path(source)
     if path.is_dir():
-        files = [file for file in sorted(path.rglob("*")) if file.is_file()]
-        tables = [table for file in files if _is_data(file.relative_to(path)) for table in _expand(file)]
+        tables = [table for file in data_files(path) for table in _expand(file)]
     elif not path.is_file():
         raise InputError(f"{path}: no such file or folder")
     elif path.suffix.lower() == ".zip":
@@ -75,7 +81,7 @@ def _expand(source: Source) -> list[Table]:
     else:
         tables = [Table(str(path), path.stat().st_size, partial(_read_text, path, None))]
     if not tables:
-        raise InputError(f"{path} holds no file of a kind that can be read there (CSV, JSON Lines)")
+        raise InputError(f"{path} holds no CSV or JSON Lines file, nor (in a folder) a Parquet file")
     return tables
 
 
@@ -126,7 +132,7 @@ def _read_text(
 
 
 def _read_standard_input(wanted: Wanted, _settings: Input) -> Iterator[Chunk]:
-    return read_json_lines(read_blocks(sys.stdin.buffer, "utf-8", eager=True), wanted)
+    return read_json_lines(read_blocks(sys.stdin.buffer, "utf-8", eager=True), wanted, as_messages=True)
 
 
 STANDARD_INPUT = Table("standard input", 0, _read_standard_input)

@@ -47,20 +47,25 @@ class Wanted:
     def reaches_into(self, parent: str) -> bool:
         """Whether a nested object may hold one of the columns."""
         prefix = simplified(parent)
-        return not self.columns or any(simplified(c.name).startswith(prefix) for c in self.columns.values())
+        names = [*self.columns, *(column.name for column in self.columns.values())]
+        return not names or any(simplified(name).startswith(prefix) for name in names)
 
     def find(self, header: list[str], complete: bool = True) -> dict[str, int]:
         """The position of each column. A `complete` header must have all the required ones."""
         if len(header) > MAX_COLUMNS:
             raise InputError(f"has more than the limit of {MAX_COLUMNS:,} columns")
         columns = self.columns or {name: Column(name) for name in header if simplified(name)}
-        simple = [simplified(name) for name in header]
+        sources = {simplified(column.name) for column in columns.values()}
+        exact: dict[str, list[int]] = {}
+        loose: dict[str, list[int]] = {}
+        for place, name in enumerate(header):
+            exact.setdefault(name, []).append(place)
+            loose.setdefault(simplified(name), []).append(place)
         found = {}
         for name, column in columns.items():
-            places = [place for place, other in enumerate(header) if other == column.name]
-            places = places or [
-                place for place, other in enumerate(simple) if other == simplified(column.name)
-            ]
+            places = exact.get(column.name) or loose.get(simplified(column.name), [])
+            if not places and simplified(name) not in sources:  # as in a message, the spec's name will do
+                places = exact.get(name, [])
             if len(places) > 1:
                 rivals = " and ".join(repr(header[place]) for place in places)
                 raise InputError(f"columns {rivals} could each be {name!r}; rename or remove all but one")

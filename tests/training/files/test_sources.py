@@ -1,8 +1,11 @@
 import gzip
+import io
 import json
+import sys
 import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -128,3 +131,22 @@ def test_without_a_place_for_them_rejects_are_a_warning(read):
     with pytest.warns(UserWarning) as caught:
         list(read_events(read.file(with_bad_rows(5, 2)), read.spec()))
     assert any("2 invalid rows" in str(warning.message) for warning in caught)
+
+
+def test_as_in_a_message_a_fields_own_name_stands_in_for_an_absent_mapped_one(read):
+    mapping = '[input.columns]\naccount = "payer.id"'
+    assert rows(read(read.file(FRAME.write_ndjson(), "in.jsonl"), mapping)) == ROWS
+    assert read(FRAME.with_columns(payer=pl.struct(id=pl.lit("z"))), mapping)["account"].to_list() == [
+        "z",
+        "z",
+    ]
+
+
+def test_standard_input_keeps_its_order_and_outlives_a_value_that_a_file_would_ask_about(read, monkeypatch):
+    records = [
+        {"at": at, "account": "a", "amount": amount} for at, amount in [(9, "1,234"), (5, 1), (2, "2.5")]
+    ]
+    data = "\n".join(map(json.dumps, records)).encode()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(data))))
+    assert read(Path("-")).select("seconds", "amount").rows() == [(5, 1), (2, 2.5)]
+    assert list(read.rejected) == [1]
