@@ -1,6 +1,5 @@
 """`hitherto backfill`"""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +36,7 @@ def backfill(
     from stream_app.spec import load_spec, parse_spec
     from training.dataset import period
     from training.files.rejects import Rejects
+    from training.files.sources import data_files
     from training.replay import read_events
 
     if bool(model) == bool(spec):
@@ -45,7 +45,7 @@ def backfill(
     references = references_of(reference)
     until_us = None if until is None else period(loaded, None, until)[1]
     sources = [*files, *(references[name] for name in sorted(references))]
-    job = job_id(_data_files(sources), loaded, until_us)
+    job = job_id([file for path in sources for file in data_files(path)], loaded, until_us)
     with Rejects(beside=topics.app) as rejects:
         batches = read_events(files, loaded, references, rejects=rejects)
         result = asyncio.run(load_history(cluster, topics, loaded, job, batches, until_us))
@@ -54,11 +54,3 @@ def backfill(
         print(f"Loaded {result.events:,} events into {topics.app}{again}")
     else:
         print(f"Queued {result.events:,} events for {topics.app}{again}; a worker loads them first")
-
-
-def _data_files(sources: list[Path]) -> Iterator[Path]:
-    from training.files.sources import _is_data
-
-    for path in sources:
-        inside = (file for file in sorted(path.rglob("*")) if _is_data(file.relative_to(path)))
-        yield from filter(Path.is_file, inside) if path.is_dir() else [path]

@@ -50,9 +50,10 @@ class Commands:
                     self._answer(command, None)
                 return events
             await self.change_model(command)
-        except InputError as error:
-            log.warning("refused a command", extra={"reason": str(error)})
-            self._answer(command, str(error))
+        except Exception as error:  # a model that fails in any way must not take down the one that serves
+            reason = str(error) if isinstance(error, InputError) else f"it raised {type(error).__name__}"
+            log.warning("refused a command", extra={"reason": reason})
+            self._answer(command, reason)
         else:
             self._answer(command, None)
         return {}

@@ -54,8 +54,8 @@ class Library:
         first = self.scorer(Serving(serving.model))
         try:
             return self.scorer(serving) if serving.shadow else first
-        except InputError as error:
-            log.warning("scoring without the shadow model", extra={"reason": str(error)})
+        except Exception:
+            log.warning("scoring without the shadow model", exc_info=True)
             return first
 
     def _catalogue(self) -> Iterator[tuple[str, Path]]:

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from stream_app.columns import Columns, take
 from stream_app.engine import derive
 from stream_app.messages import encode_events, encode_reject, encode_scores
-from stream_app.scorer import ERROR, Scorer
+from stream_app.scorer import ERROR, SCORE, Scorer
 from stream_app.spec import TRANSACTIONS
 from stream_app.web.observer import Observer
 from stream_app.worker.inputs import Rejected
@@ -18,13 +18,14 @@ from stream_app.worker.records import OFFSET, PARTITION
 from stream_app.worker.transactions import Outbox
 
 MAX_KEY_BYTES = 4096
+MAX_SCORE_BYTES = 900_000
 
 
 class Scored(NamedTuple):
     rows: Columns
     keys: list[bytes | None]
     messages: list[bytes]
-    failed: Columns  # the rows on which the model raised
+    failed: Columns  # the rows on which the model raised, or whose message is too large
     failed_keys: list[bytes | None]
 
 
@@ -32,13 +33,16 @@ def score(scorer: Scorer, events: Columns, prior: Columns, keys: list[bytes | No
     """From prior history to score messages. `verify` calls this too."""
     model = scorer.model
     rows = scorer.score(derive(model.spec, events, prior))
-    failed: Columns = {}
-    failed_keys = []
-    if (bad := np.isnan(rows["score"])).any():
-        rows, failed = take(rows, ~bad), take(rows, bad)
-        keys, failed_keys = _pick(keys, np.flatnonzero(~bad)), _pick(keys, np.flatnonzero(bad))
     messages = encode_scores(model.spec, model.id, rows, rows[PARTITION], rows[OFFSET])
-    return Scored(rows, keys, messages, failed, failed_keys)
+    bad = np.isnan(rows[SCORE])
+    if max(map(len, messages)) > MAX_SCORE_BYTES:  # Kafka would refuse it at every attempt
+        bad |= np.array([len(message) > MAX_SCORE_BYTES for message in messages])
+    if not bad.any():
+        return Scored(rows, keys, messages, {}, [])
+    kept, failed = np.flatnonzero(~bad), np.flatnonzero(bad)
+    return Scored(
+        take(rows, kept), _pick(keys, kept), _pick(messages, kept), take(rows, failed), _pick(keys, failed)
+    )
 
 
 class Outcomes:
@@ -65,9 +69,12 @@ class Outcomes:
             # The journal keeps an event's fields, not its bytes, so the payload is written out from those.
             payloads = encode_events(scorer.model.spec, TRANSACTIONS, failed)
             details = failed[PARTITION], failed[OFFSET], scored.failed_keys, payloads, failed[ERROR].to_list()
-            for partition, offset, key, payload, reason in zip(*details, strict=True):
+            for partition, offset, key, payload, error in zip(*details, strict=True):
                 source = self._layout.partition(TRANSACTIONS, int(partition))
-                self._reject(source, int(offset), key, payload, reason, "model_error")
+                reason = error or f"expected features that fit a score message of {MAX_SCORE_BYTES} bytes"
+                self._reject(
+                    source, int(offset), key, payload, reason, "model_error" if error else "too_large"
+                )
 
     def reject(self, rejected: Iterable[Rejected]) -> None:
         for source, record, reason, cause in rejected:

@@ -15,6 +15,7 @@ from stream_app.columns import Columns, decode
 from stream_app.engine import pack
 from stream_app.worker import changelog, journal
 from stream_app.worker.context import Context
+from stream_app.worker.errors import CommitUncertain
 from stream_app.worker.inputs import Cut
 from stream_app.worker.intake import Intake
 from stream_app.worker.layout import JOURNAL, PROGRESS
@@ -172,5 +173,7 @@ async def _replay_journal(context: Context, shard: Shard, entries: int, pulse: P
                     shard.advance(entry, decode(entry.events))
                 shard.journal_offset = offset
                 pulse.recovering()
-    if shard.entries != entries:
+    if shard.entries > entries:
+        raise CommitUncertain("another worker took over during recovery")
+    if shard.entries < entries:
         raise shard.gap(entries)

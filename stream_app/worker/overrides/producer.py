@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Iterator
 from itertools import count, repeat
 from typing import Any
 
-import numpy as np
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
-BATCH_BYTES = 768 << 10
+BATCH_BYTES = 900_000
 RECORD_OVERHEAD_BYTES = 20
+FIRST_GUESS = 1000  # records in a batch
 METADATA_PAUSE_S = 0.2
 
 # A broker finishes a transaction just after acknowledging it, and refuses the next one until then.
@@ -59,21 +60,14 @@ class BatchProducer(AIOKafkaProducer):
         await self.client.close()
 
 
-def _batch_rows(keys: list[bytes | None], values: list[bytes | None]) -> list[slice]:
+def _batch_rows(keys: list[bytes | None], values: list[bytes | None]) -> Iterator[slice]:
     """Runs of records that stay within BATCH_BYTES; a larger record goes alone."""
-    total = len(keys)
-    size = sum(map(len, filter(None, keys))) + sum(map(len, filter(None, values)))
-    if size + total * RECORD_OVERHEAD_BYTES <= BATCH_BYTES:
-        return [slice(0, total)]
-    ends = np.cumsum(_sizes(keys) + _sizes(values) + RECORD_OVERHEAD_BYTES)
-    runs, start = [], 0
-    while start < total:
-        limit = (ends[start - 1] if start else 0) + BATCH_BYTES
-        stop = max(start + 1, int(np.searchsorted(ends, limit, "right")))
-        runs.append(slice(start, stop))
-        start = stop
-    return runs
-
-
-def _sizes(items: list[bytes | None]) -> np.ndarray:
-    return np.array([len(item) if item else 0 for item in items])
+    start, guess = 0, FIRST_GUESS
+    while start < len(keys):
+        rows = slice(start, min(start + guess, len(keys)))
+        size = sum(map(len, filter(None, keys[rows]))) + sum(map(len, filter(None, values[rows])))
+        size += (taken := rows.stop - start) * RECORD_OVERHEAD_BYTES
+        guess = max(1, int(0.9 * taken * BATCH_BYTES / size))
+        if size <= BATCH_BYTES or taken == 1:
+            yield rows
+            start = rows.stop

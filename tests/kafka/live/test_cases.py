@@ -24,6 +24,8 @@ HISTORY = {
     "std_1d": 'agg = "std"\nof = "amount"\nwindow = "1d"',
 }
 SPEC = shop.SPEC + '\n[derived]\nratio = "1 / (amount + 1)"\n'
+SPEC += "".join(f'note_{copy} = "lower(note)"\n' for copy in range(4))
+SPEC = SPEC.replace("[fields]", '[fields]\nnote = "text?"')
 SPEC += "".join(f'[history.{name}]\nby = "customer"\n{text}\n' for name, text in HISTORY.items())
 NUMBERS = count()
 
@@ -170,6 +172,10 @@ def test_records_past_the_limits_are_rejected(live):
     outcomes = live.send({"note": "x" * 900_000}, b"[" * 9999, {}, {}, keys=[None, None, b"k" * 5000, None])
     assert [outcome.get("cause") for outcome in outcomes] == ["too_large", "too_deep", "too_large", None]
     assert outcomes[-1]["features"]["payments_1d"] == 0
+
+
+def test_an_event_whose_score_would_not_fit_in_a_record_is_rejected(live):
+    assert [outcome.get("cause") for outcome in live.send({"note": "x" * 250_000}, {})] == ["too_large", None]
 
 
 def test_a_model_that_raises_on_one_event_still_gives_nine_outcomes(live):
