@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream_app.columns import AT, STREAM, TIME, Columns, Numbers, take
+from stream_app.columns import AT, STREAM, TIME, Columns, Numbers, concat, take
 from stream_app.messages.fields import MISSING, Problems, read_column, read_times
 from stream_app.messages.layout import Layout
 from stream_app.messages.records import Reject, parse
 from stream_app.messages.times import time_rule
 from stream_app.spec import FRAUDS, REPORTED_AT, TRANSACTIONS, Spec, Time
+
+_SLICE = 1024  # records whose objects stay in the processor's cache while each column is read
 
 _quote = reprlib.Repr()
 _quote.maxstring = _quote.maxother = 40
@@ -46,7 +48,16 @@ class Decoder:
 
     def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
         """Read the values of Kafka records; None is a tombstone."""
-        return self._columns(*parse(payloads, self._json))
+        if len(payloads) <= _SLICE:
+            return self._columns(*parse(payloads, self._json))
+        parts = {
+            start: self.decode(payloads[start : start + _SLICE]) for start in range(0, len(payloads), _SLICE)
+        }
+        return Decoded(
+            concat(part.batch for part in parts.values()),
+            np.concatenate([part.rows + start for start, part in parts.items()]),
+            [one._replace(row=one.row + start) for start, part in parts.items() for one in part.rejects],
+        )
 
     def from_dicts(self, events: Sequence[Mapping[str, Any]]) -> Decoded:
         """Read events from Python, which may also hold NumPy scalars, datetimes, and NaN for missing."""

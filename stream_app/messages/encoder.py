@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from stream_app.columns import AT, LATE, TIME, Column, Columns, Text
+from stream_app.messages.fields import FEW
 from stream_app.messages.layout import Layout, struct_type
 from stream_app.messages.times import format_times
 from stream_app.spec import FRAUDS, REPORTED_AT, Spec
@@ -18,6 +19,7 @@ MAX_REJECT_BYTES = 900_000
 
 _encode = msgspec.json.Encoder().encode
 _BOOLS = np.array([False, True, None])
+_WHOLE = {"bool": bool, "count": int}
 _COUNTS = ("count", "distinct", "seen")
 _ADDED = ("decision", "reasons", "shadow_score", "shadow_decision")
 
@@ -113,8 +115,12 @@ def _plain(column: Column, kind: str) -> list[Any]:
         return column.to_list()
     if kind == "time":
         return format_times(column)
+    if kind in _WHOLE and len(column) < FEW:
+        return [_WHOLE[kind](value) if value == value else None for value in column.tolist()]
     if kind == "bool":
         return _BOOLS[np.fmin(column, 2).astype(np.intp)].tolist()
-    if kind == "count" and not np.isnan(column).any():
-        return column.astype(np.int64).tolist()
+    if kind == "count":
+        absent = np.isnan(column)
+        counts = np.where(absent, 0, column).astype(np.int64)
+        return (np.where(absent, np.array(None), counts) if absent.any() else counts).tolist()
     return column.tolist()

@@ -20,6 +20,9 @@ from stream_app.spec import Field, Time
 MISSING = "expected a value, as the field is required"
 Problems = dict[int, str]  # by row: what was expected
 
+FEW = 8  # below this many values, a loop in Python is quicker than calls to NumPy
+
+_NUMBER_TYPES = frozenset([float, int])
 _TEXT_RULES = {"id": rules.id_of, "category": rules.category_of, "text": rules.text_of}
 
 
@@ -58,11 +61,14 @@ def read_times(values: list[Any], time: Time, optional: bool, problems: Problems
 
 def _plain_numbers(values: list[Any]) -> Numbers | None:
     """The column, if every value is a finite number."""
-    if set(map(type, values)) <= {float, int}:
-        with suppress(OverflowError, struct.error):
-            if math.isfinite(sum(values)):
-                return np.frombuffer(struct.pack(f"{len(values)}d", *values)) + 0.0
-    return None
+    try:
+        if not (_NUMBER_TYPES.issuperset(map(type, values)) and math.isfinite(sum(values, 0.0))):
+            return None
+    except OverflowError:
+        return None
+    if len(values) < FEW:
+        return np.array([value + 0.0 for value in values])
+    return np.frombuffer(struct.pack(f"{len(values)}d", *values)) + 0.0
 
 
 def _plain_texts(values: list[Any]) -> str | None:

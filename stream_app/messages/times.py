@@ -41,7 +41,7 @@ def times_from_numbers(numbers: np.ndarray, time: Time) -> np.ndarray:
         digits = pl.Series(np.where(numbers == np.rint(numbers), numbers, np.nan)).cast(int, strict=False)
         return times_from_text(digits.cast(str), time)
     unit = time.unit.us if time.unit else _MICROSECONDS[_MAGNITUDES.searchsorted(np.abs(numbers), "right")]
-    return _in_calendar(np.rint(numbers.clip(-1e30, 1e30) * unit) + 0.0)
+    return _in_calendar(np.rint(np.maximum(np.minimum(numbers, 1e30), -1e30) * unit) + 0.0)
 
 
 def times_from_text(values: pl.Series | Sequence[str | None], time: Time) -> np.ndarray:

@@ -58,6 +58,13 @@ def test_six_bad_records_get_reasons_and_the_good_one_is_kept():
     assert all(reject.reason.startswith("amount: expected a finite number") for reject in rejects[:3])
 
 
+def test_rows_and_rejects_keep_their_places_in_a_large_batch():
+    bad = {0: None, 1024: b"{", 2047: message(amount=...), 2999: message(at="never")}
+    batch, rows, rejects = decoder().decode([bad.get(row, message(amount=row)) for row in range(3000)])
+    assert [reject.row for reject in rejects] == list(bad)
+    assert batch["amount"].tolist() == rows.tolist() == [row for row in range(3000) if row not in bad]
+
+
 def test_ids_keep_every_digit():
     ids = ["007", "7", 7, 7.0, 1234567890123456789, 10**30, "é+1"]
     expected = ["007", "7", "7", "7", "1234567890123456789", str(10**30), "é+1"]
@@ -92,6 +99,13 @@ def test_null_absent_and_empty_agree(nothing):
     for field in GOOD:
         (reject,) = decoder().decode([message(**{field: nothing})]).rejects
         assert (reject.reason.split(":")[0], reject.cause) == (field, "missing_field")
+
+
+@pytest.mark.parametrize("copies", [1, 100])
+def test_numbers_have_the_same_bits_in_small_and_large_batches(copies):
+    amounts = [-0.0, 2**53 + 1, 10**25, 0.1]
+    batch = decoder().decode([message(amount=amount) for amount in amounts] * copies).batch
+    assert batch["amount"].tobytes() == np.array([0.0, 2.0**53, 1e25, 0.1] * copies).tobytes()
 
 
 def test_one_instant_however_it_is_written():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_app.columns import LABEL, Text, encode
+from stream_app.columns import LABEL, Text, concat, encode, take
 from stream_app.messages import (
     MAX_RECORD_BYTES,
     Decoder,
@@ -75,6 +75,13 @@ def test_a_score_message():
         "late": True,
         "features": {"amount": None, "online": None, "tier": None, "payments": 3},
     }
+
+
+def test_a_message_does_not_depend_on_the_rest_of_its_batch():
+    keyless = scored() | {"payments": np.array([2.0, np.nan])}
+    for rows in (scored(), keyless):
+        alone = [encode_scores(PLAIN, "m1", take(rows, slice(row, row + 1)))[0] for row in range(2)]
+        assert encode_scores(PLAIN, "m1", concat([rows] * 50)) == alone * 50
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
