@@ -15,7 +15,8 @@ from benchmarks.arena import Drain, broker_at, enter
 from benchmarks.harness import Failures, print_table
 from benchmarks.workloads import WORKLOADS, Workload
 
-WARM_UP = {"hitherto": 200_000, "streams": 200_000, "quix": 50_000, "faust": 100}
+# At most, in events. The JVM is still compiling after 200,000.
+WARM_UP = {"hitherto": 500_000, "streams": 500_000, "quix": 50_000, "faust": 100}
 TITLES = {
     "hitherto": "Hitherto",
     "streams": "Kafka Streams, no model",
@@ -26,7 +27,7 @@ HEADER = ["System", "Events", "Events/s", "CPU s", "Events per CPU s", "Peak MB"
 
 
 async def measure(broker: str, name: str, workload: Workload, stream: pl.DataFrame, events: int) -> Drain:
-    warm_up = min(events, WARM_UP[name])
+    warm_up = min(5 * events, WARM_UP[name])
     commit_events = gcd(warm_up, events, 50_000)  # so that no peer waits for a timer at the end
     contender = {
         "hitherto": contenders.hitherto(),

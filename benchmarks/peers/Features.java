@@ -12,7 +12,7 @@ import org.apache.kafka.streams.state.*;
 import org.rocksdb.Options;
 
 /**
- * Kafka Streams with exactly_once_v2 and cached RocksDB stores: the features, and no model.
+ * Kafka Streams with exactly_once_v2 and RocksDB stores: the features, and no model.
  * The input has one partition, so one processor can hold both accounts' stores and nothing is repartitioned.
  * Arguments: BROKER APP STREAM STATE_DIR COMMIT_EVENTS
  */
@@ -50,7 +50,8 @@ public class Features {
         for (String name : List.of("first", "second")) {
             var store = Stores.keyValueStoreBuilder(
                     Stores.persistentKeyValueStore(name), Serdes.ByteArray(), Serdes.ByteArray());
-            topology.addStateStore(store.withCachingEnabled(), "features");
+            // The record cache pays where keys repeat, and costs where most are new.
+            topology.addStateStore(windows ? store.withCachingEnabled() : store, "features");
         }
         KafkaStreams streams = new KafkaStreams(topology, settings);
         streams.setStateListener((now, before) -> {

@@ -11,7 +11,8 @@ from typing import Any
 import faust
 import joblib
 import numpy as np
-import pandas as pd
+import polars as pl
+from threadpoolctl import threadpool_limits
 
 from benchmarks.peers.features import STREAMS
 
@@ -37,6 +38,7 @@ def main(broker: str, name: str, stream: str, state_dir: str, model: str) -> Non
     ]
     pipeline = joblib.load(Path(model, "pipeline.joblib"))
     inputs = list(pipeline.feature_names_in_)
+    threadpool_limits(1)  # threads only slow a prediction of one row
 
     @app.agent(transactions)
     async def score(events: Any) -> None:
@@ -44,7 +46,7 @@ def main(broker: str, name: str, stream: str, state_dir: str, model: str) -> Non
             value, record = event.value, event.message
             features = steps.row(value)
             states = [step(value, features, table.get(str(value[key]))) for table, key, step in tables]
-            row = pd.DataFrame(np.array([[features[name] for name in inputs]], float), columns=inputs)
+            row = pl.DataFrame(np.array([[features[name] for name in inputs]], float), inputs, orient="row")
             message = {
                 "score": float(pipeline.predict_proba(row)[0, 1]),
                 "source": {"partition": record.partition, "offset": record.offset},
