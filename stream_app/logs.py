@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from stream_app.errors import HithertoError, InputError, nearest
 
 LEVELS = ("debug", "info", "warning", "error")
+REPEAT_AFTER_S = 5
 OURS = ("stream_app", "hitherto")
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
@@ -35,6 +36,23 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line, default=_harmless)
 
 
+class Repeats(logging.Filter):
+    """While a broker is down, each connection reports it many times a second. One line in a while will do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_passed: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name.startswith(OURS):
+            return True
+        place = record.pathname, record.lineno
+        if record.created - self._last_passed.get(place, 0) < REPEAT_AFTER_S:
+            return False
+        self._last_passed[place] = record.created
+        return True
+
+
 def _library_message(record: logging.LogRecord) -> str:
     """Faust and aiokafka pass whole records as arguments, so only plain values are filled in."""
     if record.args and isinstance(record.args, tuple):
@@ -57,6 +75,7 @@ def configure_logging(level: str = "info") -> None:
         raise InputError(f"unknown log level {level!r}: {nearest(level, LEVELS)}")
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
+    handler.addFilter(Repeats())
     logging.basicConfig(handlers=[handler], level="ERROR" if level == "error" else "WARNING", force=True)
     logging.captureWarnings(True)
     for name in OURS:

@@ -5,10 +5,12 @@ import logging
 import time
 import uuid
 from contextlib import AsyncExitStack, suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord
+from aiokafka.errors import KafkaError
 
 from stream_app.kafka.clients import extents, open_producer, open_reader
 from stream_app.kafka.cluster import Cluster
@@ -20,7 +22,8 @@ from stream_app.web.originals import Busy, Originals
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 1000
-IDLE_S = 30
+IDLE_S = 600
+IDLE_RECORDS = 20_000
 
 
 class Outcome(NamedTuple):
@@ -40,14 +43,17 @@ class _Heading(msgspec.Struct):
 
 
 class _Link:
-    """A producer, and a reader of outcomes. It closes when idle, as reading every score is not free."""
+    """A producer, and a reader of outcomes. It closes when unused, as reading every score is not free."""
 
     def __init__(self, cluster: Cluster, topics: Topics) -> None:
         self.inboxes: dict[bytes, list[asyncio.Queue[ConsumerRecord]]] = {}
         self.opened = asyncio.Event()
         self.producer: AIOKafkaProducer | None = None
-        self.last_used = time.monotonic()
+        self.used()
         self.task = asyncio.create_task(self._run(cluster, topics))
+
+    def used(self) -> None:
+        self._idle_at, self._unwanted = time.monotonic() + IDLE_S, 0
 
     async def _run(self, cluster: Cluster, topics: Topics) -> None:
         async with AsyncExitStack() as stack:
@@ -68,28 +74,28 @@ class _Link:
                 self.opened.set()
 
     async def _deliver(self, reader: AIOKafkaConsumer) -> None:
-        while self.inboxes or time.monotonic() - self.last_used < IDLE_S:
+        while self.inboxes or (time.monotonic() < self._idle_at and self._unwanted < IDLE_RECORDS):
             for records in (await reader.getmany(timeout_ms=1000)).values():
+                self._unwanted += len(records)
                 for record in records:
                     for inbox in self.inboxes.get(record.key, ()):
                         inbox.put_nowait(record)
 
 
 class Checkout:
-    def __init__(self, cluster: Cluster, topics: Topics, spec: Spec) -> None:
+    def __init__(self, cluster: Cluster, topics: Topics) -> None:
         self._cluster, self._topics = cluster, topics
-        self._decoder, self._id_field = Decoder(spec, TRANSACTIONS), spec.events.id
         self._originals = Originals(cluster, topics["scores"])
         self._link: _Link | None = None
         self._waiting = 0
 
-    async def score(self, payload: bytes) -> Outcome:
+    async def score(self, payload: bytes, spec: Spec) -> Outcome:
         """Waits for as long as the caller lets it. Raises `Busy` or `ConnectionError` before sending."""
         if self._waiting >= MAX_WAITING:
             raise Busy
         self._waiting += 1
         try:
-            event_id = self._id_of(payload)
+            event_id = _id_of(payload, spec)
             record, cause = await self._round_trip((event_id or uuid.uuid4().hex).encode(), payload)
             if record.topic == self._topics["scores"]:
                 return Outcome("scored", record.value)
@@ -107,11 +113,6 @@ class Checkout:
             with suppress(asyncio.CancelledError):
                 await self._link.task
 
-    def _id_of(self, payload: bytes) -> str | None:
-        if self._id_field is None:
-            return None
-        return next(iter(self._decoder.decode([payload]).batch[self._id_field].to_list()), None)
-
     async def _round_trip(self, key: bytes, payload: bytes) -> tuple[ConsumerRecord, str | None]:
         if self._link is None or (self._link.opened.is_set() and self._link.producer is None):
             self._link = _Link(self._cluster, self._topics)
@@ -124,18 +125,26 @@ class Checkout:
         link.inboxes.setdefault(key, []).append(inbox)
         try:
             sent = await link.producer.send_and_wait(self._topics[TRANSACTIONS], payload, key)
+            sources = [_Source(sent.partition, sent.offset, topic) for topic in (None, sent.topic)]
             while True:
                 record = await inbox.get()
                 heading = msgspec.json.decode(record.value, type=_Heading)
-                source = heading.source
-                if (source.topic or sent.topic, source.partition, source.offset) == (
-                    sent.topic,
-                    sent.partition,
-                    sent.offset,
-                ):
+                if heading.source in sources:
                     return record, heading.cause
+        except KafkaError:
+            link.task.cancel()  # an idempotent producer does not get over a refusal
+            raise
         finally:
-            link.last_used = time.monotonic()
+            link.used()
             link.inboxes[key].remove(inbox)
             if not link.inboxes[key]:
                 del link.inboxes[key]
+
+
+_decoder_of = lru_cache(maxsize=2)(Decoder)
+
+
+def _id_of(payload: bytes, spec: Spec) -> str | None:
+    if spec.events.id is None:
+        return None
+    return next(iter(_decoder_of(spec).decode([payload]).batch[spec.events.id].to_list()), None)

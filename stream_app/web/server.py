@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -46,7 +47,7 @@ async def serve(
         yield None
         return
     with listener.bind() as socket:
-        checkout = Checkout(cluster, topics, observer.scorer.model.spec)
+        checkout = Checkout(cluster, topics)
         runner = web.AppRunner(Views(listener, observer, checkout).app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         try:
@@ -117,7 +118,7 @@ class Views:
             )
         try:
             async with asyncio.timeout(deadline_ms / 1000):
-                outcome = await self._checkout.score(await request.read())
+                outcome = await self._checkout.score(await request.read(), self._observer.scorer.model.spec)
         except web.HTTPRequestEntityTooLarge:
             return _error(413, "too_large", f"a transaction may have at most {MAX_RECORD_BYTES} bytes")
         except TimeoutError:
@@ -140,7 +141,7 @@ class Views:
         if not self._listener.admits(request.headers.get("Authorization", "")):
             challenge = {"WWW-Authenticate": 'Basic realm="hitherto", charset="UTF-8"'}
             return _error(401, "unauthorized", "send the token as a bearer token or a password", challenge)
-        if self._listener.token is None and not is_loopback(request.url.host or ""):
+        if self._listener.token is None and not is_loopback(re.sub(r"^\[|\]?(:\d+)?$", "", request.host)):
             return _error(403, "forbidden", "without a token, only localhost is served")
         if (origin := request.headers.get("Origin")) and origin.partition("://")[2] != request.host:
             return _error(403, "forbidden", "requests from other sites are not served")

@@ -59,12 +59,13 @@ def _alerts(spec: Spec, rows: Columns) -> list[dict[str, Any]]:
             "score": score,
             "decision": decision,
             "reasons": reasons and msgspec.Raw(reasons),
-            # As text, because JavaScript would round a long number.
-            "fields": {
-                name: str(value)[:VALUE_CHARACTERS] for name, value in event.items() if value is not None
-            },
+            "fields": {name: _text(value) for name, value in event.items() if value is not None},
         }
         for event, score, decision, reasons in zip(
             events, rows[SCORE].tolist(), rows[DECISION].to_list(), rows[REASONS].to_list(), strict=True
         )
     ]
+
+
+def _text(value: object) -> str:
+    return (f"{value:.15g}" if isinstance(value, float) else str(value))[:VALUE_CHARACTERS]

@@ -121,22 +121,38 @@ def test_a_worker_scores_compressed_input_securely(secured, keys, model, topics,
     assert [json.loads(line)["level"] for line in log.splitlines()]
 
 
-def test_a_user_who_may_not_create_topics_uses_an_administrators(secured, keys, topics, tmp_path):
-    grant = ["--add", "--allow-principal=User:bob", "--operation=Read", "--operation=Write"]
-    grant += [f"--topic={topics.app}.", "--resource-pattern-type=prefixed"]
-    tool = java("org.apache.kafka.tools.AclCommand", "--bootstrap-server", secured.address, *grant)
-    subprocess.run(tool, check=True, capture_output=True)
+def test_the_documented_rights_and_an_administrators_topics_are_enough(
+    secured, keys, model, topics, tmp_path
+):
+    tool = java("org.apache.kafka.tools.AclCommand", "--bootstrap-server", secured.address, "--add")
+    tool += ["--allow-principal=User:bob", "--resource-pattern-type=prefixed"]
+    grants = [
+        [f"--topic={topics.app}.", "--operation=Read", "--operation=Write", "--operation=DescribeConfigs"],
+        [f"--group={topics.app}", "--operation=Read"],
+        [f"--transactional-id={topics.app}.", "--operation=Write"],
+    ]
+    granting = [subprocess.Popen([*tool, *grant], stdout=subprocess.DEVNULL) for grant in grants]
+    assert [process.wait() for process in granting] == [0, 0, 0]
+
     shop.payments(10).write_csv(tmp_path / "payments.csv")
     (tmp_path / "spec.toml").write_text(shop.SPEC)
-    send = ["send", tmp_path / "payments.csv", "--spec", tmp_path / "spec.toml", "--app", topics.app]
-    send += ["--broker", address_of(secured, "SASL"), *options_for("SCRAM-SHA-512", keys, "bob")]
+    login = options_for("SCRAM-SHA-512", keys, "bob")
+    with Workers(address_of(secured, "SASL"), topics.app, tmp_path) as workers:
+        send = ["send", tmp_path / "payments.csv", "--spec", tmp_path / "spec.toml", *workers.options, *login]
+        refused = hitherto(*send)
+        assert refused.returncode == 2 and "ask an administrator" in refused.stderr
 
-    refused = hitherto(*send)
-    assert refused.returncode == 2 and "ask an administrator" in refused.stderr
-    made = [Topic(topics[role], partitions=3) for role in ("transactions", "frauds", "accounts")]
-    asyncio.run(ensure_topics(Cluster(secured.address), made))
-    assert hitherto(*send).returncode == 0
-    assert len(read_topic(secured.address, topics["transactions"], 10)) == 10
+        public = [
+            Topic(topics[role], 3) for role in ("transactions", "frauds", "accounts", "scores", "rejects")
+        ]
+        logs = [Topic(topics[role]) for role in ("journal", "commands")]
+        compacted = ("manifest", "intake-changelog", "history-changelog")
+        state = [Topic(topics[role], compact=True) for role in compacted]
+        asyncio.run(ensure_topics(Cluster(secured.address), [*public, *logs, *state]))
+        worker = workers.start(model, *login)
+        assert hitherto(*send).returncode == 0
+        worker.wait_ready()
+        assert len(read_topic(secured.address, topics["scores"], 10)) == 10
 
 
 def test_a_state_topic_that_would_expire_is_refused(secured, topics):

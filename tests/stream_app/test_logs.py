@@ -3,7 +3,7 @@ import logging
 
 from aiokafka.errors import KafkaConnectionError
 
-from stream_app.logs import JsonFormatter
+from stream_app.logs import JsonFormatter, Repeats
 
 CARD = "4111-1111"
 
@@ -36,3 +36,13 @@ def test_an_exception_shows_where_it_happened_but_not_the_value_that_it_quotes()
         logged = line("stream_app.worker", "crashed", error=error)
     assert logged["error"] == "<ValueError>" and "test_logs.py" in logged["stack"][-1]
     assert "no route" in line("aiokafka", "failed", error=KafkaConnectionError("no route"))["error"]
+
+
+def test_only_a_librarys_repeats_are_held_back():
+    repeats = Repeats()
+
+    def passed(logger):
+        records = [logging.makeLogRecord({"name": logger, "created": 1000 + second}) for second in range(12)]
+        return sum(map(repeats.filter, records))
+
+    assert (passed("aiokafka"), passed("stream_app.worker")) == (3, 12)

@@ -50,9 +50,9 @@ function barChart(id, series, height, ticks, tickText, labels) {
 function showFigures({ rate, latency, lags, decisions, rejects, shadow }) {
   const { approve, ...alerts } = decisions;
   fill("rate", `${brief(rate)}/s`);
-  fill("total", `${whole(sum(decisions))} scored by this worker`);
+  fill("total", `${whole(sum(decisions))} scored here`);
   fill("p50", duration(latency.p50));
-  fill("p99", `p99 ${duration(latency.p99)}, send to commit`);
+  fill("p99", `p99 ${duration(latency.p99)}`);
   fill("lag", whole(sum(lags)));
   fill("lags", listed(lags));
   fill("alert-rate", sum(decisions) ? percent(sum(alerts) / sum(decisions)) : "–");
@@ -74,7 +74,7 @@ function showCharts({ throughput, scores, drift }) {
   // Alerts are rare, so shares are drawn on a log scale.
   const bins = scores.edges.length;
   const edges = scores.edges
-    .map((edge, i) => [(i + 1) / bins, edge < 0.001 ? edge.toExponential(0) : edge.toPrecision(2)])
+    .map((edge, i) => [(i + 1) / bins, edge < 0.001 ? edge.toExponential(0) : brief(edge)])
     .filter((_, i) => (bins - 1 - i) % Math.ceil(bins / 6) === 0);
   const logShare = (share) => Math.max(0, 1 + Math.log10(share) / 4);
   const shares = { trained: scores.trained, live: scores.live };
@@ -112,7 +112,8 @@ async function refresh() {
     fill("serving", [...models, ...stages].join(" · "));
     showFigures(state);
     showCharts(state);
-    fill("alerts", ...state.alerts.map(alertRow));
+    // Redrawing would drop a selection, so the alerts hold still while someone copies an id.
+    if (getSelection().isCollapsed) fill("alerts", ...state.alerts.map(alertRow));
     showStatus(state.ready ? "ready" : "starting");
   } catch (error) {
     showStatus("unreachable");

@@ -37,7 +37,7 @@ def test_the_console_follows_traffic_and_shows_markup_as_text(browser, start_ser
     url = start_server(TOKEN)
     browser.get(url.replace("//", f"//anyone:{TOKEN}@"))
     WebDriverWait(browser, 20).until(lambda _: text("status") == "starting")
-    assert (text("total"), text("alerts")) == ("0 scored by this worker", "")
+    assert (text("total"), text("alerts")) == ("0 scored here", "")
 
     last = pl.int_range(pl.len()) == 1999
     frame = shop.payments(2000, 3).with_columns(
@@ -57,12 +57,12 @@ def test_the_console_follows_traffic_and_shows_markup_as_text(browser, start_ser
     assert browser.title == "Hitherto"
     assert not browser.find_elements("css selector", "main script, main img")
 
-    assert (text("total"), text("lag")) == ("2,000 scored by this worker", "1,234")
+    assert (text("total"), text("lag")) == ("2,000 scored here", "1,234")
     agreed = np.equal(scored["decision"].to_list(), scored["shadow_decision"].to_list()).mean()
     assert float(text("agreement").rstrip("%")) == pytest.approx(100 * agreed, abs=0.01)
     assert text("p50").endswith("s")
     for series in "live", "trained":
-        bars = browser.find_elements("css selector", f"#scores rect.{series}")
-        assert max(bar.size["height"] for bar in bars) > 50
+        heights = "return [...document.querySelectorAll(arguments[0])].map(bar => bar.getBBox().height)"
+        assert max(browser.execute_script(heights, f"#scores rect.{series}")) > 50
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map(r => r.name)")
     assert loaded and all(url.removeprefix("http://") in name for name in loaded)

@@ -55,7 +55,8 @@ def test_the_token_guards_everything_but_health(start_server, observer):
 def test_other_sites_cannot_use_a_browser_on_this_machine(start_server):
     url = start_server()
     assert call(f"{url}/console.json", Origin=url).status == 200
-    assert call(f"{url}/console.json", Host="other.example").status == 403
+    hosts = {"localhost": 200, "[::1]:6066": 200, "[::1]": 200, "127.0.0.1.example:80": 403, "a b:c": 403}
+    assert {host: call(f"{url}/console.json", Host=host).status for host in hosts} == hosts
     assert call(f"{url}/score", shop.payment(1), Origin="http://other.example").status == 403
 
 
