@@ -30,7 +30,8 @@ class Policy:
 
     def decide(self, scored: Columns) -> Verdicts:
         """A condition on a missing value is not met, as in SQL. Ignore the verdict on a row with no score."""
-        strength = self._thresholds.searchsorted(scored[SCORE], "right")
+        scores: np.ndarray = scored[SCORE]
+        strength = self._thresholds.searchsorted(scores, "right")
         fired = {}
         for name, action, expression in self.conditions:
             fired[name] = expression.evaluate(scored) == 1
