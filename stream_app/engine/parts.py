@@ -19,7 +19,7 @@ def pack(prior: Columns) -> bytes:
 
 
 def join(parts: Sequence[bytes]) -> Columns:
-    """Put the packed features of all shards together. Each value comes from the one shard that has its key."""
+    """Put the packed features of all shards together. Each value comes from its key's shard."""
     prior: Columns = {}
     for part in map(columns.decode, parts):
         size = int(part["_"][0])

@@ -69,7 +69,7 @@ class Timelines:
         slots, known = np.empty((len(lookups), len(times)), np.int64), self._index.count
         for lookup, keys in enumerate(lookups):
             self._locate(keys, slots[lookup])
-        rows = slots, reading, times, clocks, new_times, new_values
+        rows: list[Any] = [slots, reading, times, clocks, new_times, new_values]
         if len(lookups) == 1 and len(times) > _GROUPED_ROWS + 2 * (self._index.count - known):
             # With one lookup, keys do not affect each other. Visiting each once saves most cache misses.
             order, places = by_slot(slots[0], self._index.count)
@@ -112,7 +112,7 @@ class Timelines:
         while row < slots.shape[1]:
             self._reserve(ROOM_PER_EVENT * len(slots))
             state = self._arena, self._heads, self._dirty, self._rules
-            row = advance(*state, reads, slots, *columns, out, marks, row)  # type: ignore[call-arg, arg-type]
+            row = advance(*state, reads, slots, *columns, out, marks, row)  # type: ignore[call-arg]
         return out, marks
 
     def _reset(self, last_page: float) -> None:
