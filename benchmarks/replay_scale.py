@@ -14,7 +14,7 @@ import polars as pl
 from benchmarks.harness import HITHERTO, Failures, cached, note, print_table, require, run, scratch
 from training.simulate import chunks
 
-CHECKED_KEYS = 1000  # one key in this many is recomputed
+CHECKED_ROWS = 60_000  # about this many rows are recomputed for each key
 
 
 def input_file(accounts: str, rows: int, unsorted: bool) -> Path:
@@ -33,7 +33,7 @@ def check(source: Path, output: Path, rows: int) -> None:
     steps = result.select("step").collect().to_series()
     require(len(steps) == rows and steps.is_sorted(), "rows are missing or out of order")
     for key, feature in (("nameOrig", "orig_prior_txn_count"), ("nameDest", "dest_prior_txn_count")):
-        sampled = pl.col(key).hash() % CHECKED_KEYS == 0
+        sampled = pl.col(key).hash() % max(rows // CHECKED_ROWS, 1) == 0
         expected = (
             pl.scan_csv(source)
             .filter(sampled)

@@ -63,10 +63,11 @@ def test_copies_of_the_label_are_left_out_and_named(init):
         EXPORT.with_columns(
             refunded=fraud ^ (pl.int_range(ROWS) % 50 == 0),
             outcome=pl.when(fraud).then(pl.lit("closed")).otherwise(pl.lit("open")),
+            case_id=pl.when(fraud).then(pl.int_range(ROWS)),
             loss=pl.when(fraud).then(pl.col("Score") + 1).otherwise(0),
         )
     )
-    for column in "refunded", "outcome", "loss":
+    for column in "refunded", "outcome", "case_id", "loss":
         assert column not in spec.fields
         assert f"{column}: looks like a copy of the label" in init.said
         assert f"{column}: looks like a copy of the label" in spec.text
@@ -149,3 +150,12 @@ def test_the_public_sets_need_no_option(shared, tmp_path, name, label, keys, lef
     assert spec.events.label == label
     assert {feature.by for feature in spec.history.values()} == keys
     assert left_out not in spec.fields
+
+
+def test_a_totals_row_makes_no_field_optional_and_serial_dates_are_named(tmp_path):
+    (tmp_path / "in.csv").write_text(EXPORT.write_csv() + "Total" + "," * (EXPORT.width - 1))
+    hitherto("init", tmp_path / "in.csv", "-o", tmp_path / "spec.toml")
+    assert not load_spec(tmp_path / "spec.toml").fields["Shop_ID"].optional
+    EXPORT.with_columns(pl.lit(45322.5).alias("Order date")).drop("Clock").write_csv(tmp_path / "in.csv")
+    with pytest.raises(InputError, match="serial date"):
+        hitherto("init", tmp_path / "in.csv", "-o", tmp_path / "other.toml")

@@ -11,9 +11,9 @@ from stream_app.columns import Numbers, Text
 from stream_app.errors import InputError, nearest
 from stream_app.spec import Duration, Time, load_spec
 from stream_app.spec.input import Input, simplified
-from training.audit.alone import restating
+from training.audit.alone import Rule, restating
 from training.draft.survey import MAX_CATEGORIES, MOSTLY, Sampled, Survey
-from training.files.dates import TimeColumn, formats_that_fit
+from training.files.dates import SERIAL_DAYS, TimeColumn, formats_that_fit
 from training.files.labels import INVALID, read_labels
 
 _EVENT_WORDS = {"transaction", "trans", "txn", "tx", "event", "order", "payment", "purchase"}
@@ -88,7 +88,7 @@ def assign_roles(survey: Survey, options: Options) -> Roles:
         if column.name not in asked_for and (why := _why_not(column, times, labels)):
             roles.left_out[column.name] = why
         else:
-            optional = column.texts.null_count() or not survey.whole
+            optional = column.texts.filter(np.isfinite(times)).null_count() or not survey.whole
             roles.fields[column.name] = column.kind + ("?" if optional else "")
 
     kept = [columns[name] for name in roles.fields]
@@ -141,7 +141,7 @@ def _time(columns: dict[str, Sampled], options: Options) -> tuple[Time, Numbers]
     if unit or format:
         pass
     elif len(numbers) > MOSTLY * len(texts):
-        if (numbers < _EARLIEST_EPOCH).any():
+        if (numbers < _EARLIEST_EPOCH).any() and not numbers.is_between(*SERIAL_DAYS).all():
             raise InputError(
                 f"cannot tell what the numbers in {names[0]!r} count; "
                 "add --time-unit (such as 1s or 1h), or --time-format (such as %Y%m%d)"
@@ -221,8 +221,9 @@ def _why_not(column: Sampled, times: Numbers, labels: Numbers | None) -> str:
         return column.why
     if simplified(column.name) in ("index", "unnamed0", "row"):
         return "only numbers the rows"
-    if labels is not None and column.kind != "id" and _copies_label(column, labels):
-        return "looks like a copy of the label"
+    if labels is not None and (rule := _copy_of_label(column, labels)):
+        way_back = f"; --amount {column.name} keeps it" if column.words & _AMOUNT_WORDS[0] else ""
+        return f"looks like a copy of the label: {rule}{way_back}"
     if column.words & {"fraud", "cbk", "chargeback"}:
         return "its name suggests a verdict on fraud, which is not known when a transaction is scored"
     if column.kind in ("time", "clock"):
@@ -238,19 +239,16 @@ def _why_not(column: Sampled, times: Numbers, labels: Numbers | None) -> str:
     return ""
 
 
-def _copies_label(column: Sampled, labels: Numbers) -> bool:
-    if column.kind == "time":  # such as the date of a chargeback, which only frauds have
-        return restating(column.texts.is_null().cast(pl.Float64).to_numpy(), labels) is not None
-    return restating(Text(column.texts) if column.numbers is None else column.numbers, labels) is not None
+def _copy_of_label(column: Sampled, labels: Numbers) -> Rule | None:
+    if column.kind in ("time", "id"):  # such as the date or id of a dispute, which only frauds have
+        return restating(column.texts.is_null().cast(pl.Float64).to_numpy(), labels)
+    return restating(Text(column.texts) if column.numbers is None else column.numbers, labels)
 
 
 def _is_event_id(column: Sampled) -> bool:
-    is_named = column.words & _EVENT_WORDS or column.words <= {"id", "uuid"}
-    return (
-        column.kind == "id"
-        and bool(is_named)
-        and column.distinct >= MOSTLY * len(column.texts) <= len(column.present)
-    )
+    is_named = bool(column.words & _EVENT_WORDS) or column.words <= {"id", "uuid"}
+    repeated_or_missing = len(column.texts) - column.distinct
+    return column.kind == "id" and is_named and repeated_or_missing <= max(len(column.texts) / 100, 2)
 
 
 def _amount(columns: list[Sampled]) -> str | None:

@@ -27,7 +27,7 @@ _CLOCKS = [
 _SAMPLE = 100
 
 # Read as epoch seconds, these would be a day in 1970; it is far likelier that they are something else.
-_SERIAL_DAYS, _DIGIT_DATES = (25_569, 73_051), (19_700_101, 21_001_231)
+SERIAL_DAYS, _DIGIT_DATES = (25_569, 73_051), (19_700_101, 21_001_231)
 
 
 class TimeColumn:
@@ -55,10 +55,10 @@ class TimeColumn:
         present = values.drop_nulls()
         sample = sample_of(present)
         numbers = sample.cast(pl.Float64, strict=False).drop_nulls()
-        if len(numbers) and numbers.is_between(*_SERIAL_DAYS).all():
+        if len(numbers) and numbers.is_between(*SERIAL_DAYS).all():
             raise InputError(
                 f"{start} looks like a spreadsheet's serial date; format the column as dates before saving, "
-                f"or if it counts from 1970, set its unit in the spec: {self._line('unit', '1s')}"
+                f"or if it counts from 1970, give the time a unit: {self._line('unit', '1s')}"
             )
         if len(numbers) and numbers.is_between(*_DIGIT_DATES).all():
             raise InputError(
