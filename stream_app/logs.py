@@ -5,6 +5,7 @@ import logging
 import traceback
 from datetime import UTC, datetime
 
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from stream_app.errors import HithertoError, InputError, nearest
@@ -64,7 +65,9 @@ def _harmless(value: object) -> object:
     """The value, or just its type if it might hold a payload, as the text of most exceptions might."""
     if isinstance(value, str | int | float | None):
         return value
-    if isinstance(value, HithertoError | KafkaError | OSError):
+    if isinstance(value, KafkaError | TopicPartition | type):
+        return str(value)
+    if isinstance(value, HithertoError | OSError):
         return f"{type(value).__name__}: {value}"
     return f"<{type(value).__name__}>"
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -96,6 +97,8 @@ def kafka_command(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
+        # With no handler, aiokafka would print every retry. A failure that matters becomes one line.
+        logging.getLogger("aiokafka").addHandler(logging.NullHandler())
         built = {name: BUILDERS[name](*map(values.pop, options)) for name, options in groups.items()}
         command(**values, **built)
 
