@@ -80,7 +80,7 @@ def rebatch(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     for frame in frames:
         held.append(frame)
-        if (rows := sum(map(len, held))) >= CHUNK_ROWS // 2:
+        if (rows := sum(map(len, held))) >= CHUNK_ROWS // 4:
             yield from _stack(held).iter_slices(ceil(rows / ceil(rows / CHUNK_ROWS)))
             held = []
     if held:
