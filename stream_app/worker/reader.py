@@ -76,26 +76,25 @@ class Reader:
         return await self._list_offset(partition, LATEST, committed)
 
     async def poll(
-        self, partitions: Iterable[TopicPartition], wait_s: float = WAIT_S, gather: bool = False
+        self, partitions: list[TopicPartition], wait_s: float = WAIT_S, gather: bool = False
     ) -> dict[TopicPartition, list[Record]]:
         """The next records of these partitions, as soon as any broker has some or `wait_s` has passed.
 
         With `gather`, a broker waits for a full fetch, which suits a reader that is in no hurry.
         """
-        by_leader = defaultdict(list)
-        for partition in partitions:
-            if (leader := await self._leader(partition)) is not None and leader not in self._fetches:
-                by_leader[leader].append(partition)
-        for leader, led in by_leader.items():
-            self._fetch(leader, led, wait_s, MIN_PARTITION_BYTES if gather else 1)
-        if not self._fetches:
-            return {}
-        fetches = [fetch for fetch, _ in self._fetches.values()]
-        await asyncio.wait(fetches, return_when=asyncio.FIRST_COMPLETED)
         records: dict[TopicPartition, list[Record]] = {}
-        for leader in [leader for leader, (fetch, _) in self._fetches.items() if fetch.done()]:
-            records |= await self._receive(*self._fetches.pop(leader))
-        return records
+        while not records:  # only an answer, even an empty one, is a sign of life
+            by_leader = defaultdict(list)
+            for partition in partitions:
+                if (leader := await self._leader(partition)) is not None and leader not in self._fetches:
+                    by_leader[leader].append(partition)
+            for leader, led in by_leader.items():
+                self._fetch(leader, led, wait_s, MIN_PARTITION_BYTES if gather else 1)
+            if fetches := [fetch for fetch, _ in self._fetches.values()]:
+                await asyncio.wait(fetches, return_when=asyncio.FIRST_COMPLETED)
+            for leader in [leader for leader, (fetch, _) in self._fetches.items() if fetch.done()]:
+                records |= await self._receive(*self._fetches.pop(leader))
+        return {partition: some for partition, some in records.items() if some}
 
     async def read(self, partition: TopicPartition, start: int, end: int) -> AsyncIterator[list[Record]]:
         """The records from offset `start` up to `end`."""
@@ -135,7 +134,7 @@ class Reader:
         except errors.KafkaError as error:
             await self._back_off(asked, error)
             return {}
-        fetched = {}
+        fetched: dict[TopicPartition, list[Record]] = {}
         for topic, replies in response.topics:
             for number, code, _, stable, *rest in replies:
                 partition = TopicPartition(topic, number)
@@ -143,14 +142,14 @@ class Reader:
                     continue
                 if code == errors.OffsetOutOfRangeError.errno:
                     await self._out_of_range(partition)
+                    fetched[partition] = []
                 elif code:
                     await self._back_off([partition], errors.for_code(code)())
                 else:
                     self._failing_since.pop(partition, None)
                     self._stable[partition] = stable
                     aborted = rest[1] if response.API_VERSION > 4 else rest[0]
-                    if rest[-1] and (records := self._unpack(partition, rest[-1], aborted or [])):
-                        fetched[partition] = records
+                    fetched[partition] = self._unpack(partition, rest[-1], aborted or []) if rest[-1] else []
         return fetched
 
     def _unpack(self, partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]]) -> list[Record]:

@@ -119,10 +119,13 @@ class Run:
         self.restart(self.trap(step, "SIGKILL"))
 
     def kill_when_restoring(self):
-        worker = self.delete_state()
-        worker.tell("restoring SIGKILL")
-        wait_for(lambda: "trapped at" in worker.log, "a worker to restore its state")
-        self.restart(worker)
+        """The assignor may give a restarted worker nothing, so all are restarted and the first is caught."""
+        self.delete_state()
+        self.kill_everyone()
+        for worker in self.running:
+            worker.tell("restoring SIGKILL")
+        wait_for(lambda: any("trapped at" in worker.log for worker in self.running), "a worker to restore")
+        self.kill_everyone()
 
     def kill_everyone(self):
         for worker in self.running[:]:
@@ -156,7 +159,7 @@ class Run:
         worker = self.owner()
         worker.kill()
         shutil.rmtree(worker.state_dir)
-        return self.restart(worker)
+        self.restart(worker)
 
     def corrupt_state(self):
         worker = self.owner()

@@ -107,7 +107,7 @@ class Workers:
             worker.kill()
             if kind:
                 ours = [line for line in worker.lines if '"logger": "aiokafka' not in line]
-                print(f"--- worker {worker.process.pid}\n{''.join(ours[-30:])}")
+                print(f"--- worker {worker.process.pid}\n{''.join(ours[-12:])}")
 
     @property
     def options(self):
