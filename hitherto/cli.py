@@ -1,8 +1,8 @@
 """The `hitherto` command."""
 
+import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -23,11 +23,11 @@ app = typer.Typer(
 app.callback()(lambda: None)
 for panel, names in PANELS.items():
     for name in names:
-        if find_spec(f"hitherto.commands.{name}"):
-            app.command(rich_help_panel=panel)(getattr(import_module(f"hitherto.commands.{name}"), name))
+        app.command(rich_help_panel=panel)(getattr(import_module(f"hitherto.commands.{name}"), name))
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
         app(prog_name="hitherto")
     except HithertoError as error:

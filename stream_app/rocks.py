@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 MEGABYTE = 1 << 20
+_SPILLED_RECORDS = 50_000
 
 
 class RocksStore:
@@ -54,18 +55,23 @@ class RocksStore:
         return list(islice(self.db.items(from_key=start), limit))
 
     def write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
-        """Apply all of the changes or none. A value of None deletes its key."""
+        """Apply the changes: all or none, if the store is durable. A value of None deletes its key."""
         import rocksdict
 
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        for key, value in changes:
-            if value is None:
-                batch.delete(key)
-            else:
-                batch.put(key, value)
         options = rocksdict.WriteOptions()
         options.disable_wal = not self._durable  # type: ignore[method-assign, assignment]
-        self.db.write(batch, options)
+        remaining = iter(changes)
+        while True:
+            batch = rocksdict.WriteBatch(raw_mode=True)
+            put, delete = batch.put, batch.delete
+            for key, value in islice(remaining, None if self._durable else _SPILLED_RECORDS):
+                if value is None:
+                    delete(key)
+                else:
+                    put(key, value)
+            if batch.is_empty():
+                return
+            self.db.write(batch, options)
 
     def close(self) -> None:
         if "db" in self.__dict__:

@@ -48,9 +48,9 @@ class Dictionary:
                 self._remember(bytes(text).decode(), code)  # type: ignore[arg-type]
         return Text([self._texts[code] if code > 0 else default if code else None for code in listed])
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[list[Change]]:
         changes, self._changes = self._changes, []
-        return [*changes, (CODE_TO_TEXT, self._count.to_bytes(8))] if changes else []
+        return [changes, [(CODE_TO_TEXT, self._count.to_bytes(8))]] if changes else []
 
     def _get(self, names: list[bytes]) -> list[bytes | None]:
         return self._store.get(names) if self._store and not self._all_cached else [None] * len(names)

@@ -1,5 +1,7 @@
 """The whole engine in one process. The worker runs the same three steps, with Kafka between them."""
 
+from itertools import chain
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +14,7 @@ from stream_app.spec import TEXT_KINDS, Spec
 
 
 class Engine:
-    def __init__(self, spec: Spec, store: Store | None = None, cache_bytes: int = 8 * CACHE_BYTES) -> None:
+    def __init__(self, spec: Spec, store: Store | None = None, cache_bytes: int = 6 * CACHE_BYTES) -> None:
         self.spec, self._store = spec, store
         self._history = History(spec, store, cache_bytes=cache_bytes)
         self._sequencer = Sequencer(spec)
@@ -29,7 +31,7 @@ class Engine:
     def checkpoint(self) -> None:
         """Bring the store up to date, in one write."""
         if self._store:
-            self._store.write(self._history.changes() + self._sequencer.changes())
+            self._store.write(chain(self._history.changes(), self._sequencer.changes()))
 
 
 def derive(spec: Spec, batch: Columns, prior: Columns) -> Columns:

@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 
@@ -84,13 +86,13 @@ class History:
                 prior[name] = self._dictionary.decode(prior[name], feature.default)  # type: ignore[arg-type]
         return prior
 
-    def changes(self) -> list[Change]:
-        """The records changed since the last call. They must be in the store before the next `advance`."""
-        changes, self._unsaved = self._unsaved, []
-        for cache in self._caches:
-            changes += cache.changes()
+    def changes(self) -> Iterator[Change]:
+        """The records changed since the last call. All must be in the store before the next `advance`."""
+        unsaved, self._unsaved = self._unsaved, []
         self._evicting |= self.full
-        return changes
+        return chain(
+            unsaved, chain.from_iterable(piece for cache in self._caches for piece in cache.changes())
+        )
 
     def _run_steps(self, work: Work) -> None:
         steps = self._steps

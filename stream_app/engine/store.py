@@ -1,6 +1,6 @@
 """What the engine needs from storage, and how its records are keyed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 from stream_app.errors import InputError
@@ -22,7 +22,7 @@ class Store(Protocol):
     def scan(self, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         """Up to `limit` records in ascending order, from the first key at or after `start`."""
 
-    def write(self, changes: list[Change]) -> None:
+    def write(self, changes: Iterable[Change]) -> None:
         """Apply all of the changes or none. A value of None deletes its key."""
 
 

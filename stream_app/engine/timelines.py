@@ -1,7 +1,7 @@
 """The timelines of every key of one series: a write-back cache over the store."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, pairwise
 from typing import Any
 
@@ -33,6 +33,7 @@ from stream_app.keys import Keys
 _COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
 _NO_READS = np.empty((0, 5))
 _GROUPED_ROWS = 1000
+_PIECE_KEYS = 50_000
 
 
 class Timelines:
@@ -83,28 +84,29 @@ class Timelines:
                 self._swept = clocks[clocks > -np.inf][0]
         return out, marks
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> Iterator[Iterable[Change]]:
+        """In pieces, since a whole cache takes several times its size as Python objects."""
         self._sweep()
         slots = np.flatnonzero(self._dirty[: self._index.count])
         slots = slots[np.argsort(self._index.keys[slots, 0].byteswap())]  # RocksDB writes sorted keys faster
         self._dirty[slots] = False
+        for start in range(0, len(slots), _PIECE_KEYS):
+            yield self._records(slots[start : start + _PIECE_KEYS])
+        counters = _COUNTERS.pack(self._arena[LAST_PAGE], self._swept)
+        if counters != self._counters:
+            self._counters = counters
+            yield [(COUNTERS + self._name, counters)]
+
+    def _records(self, slots: Slots) -> Iterable[Change]:
         used = int(self._arena[TOP])
         words = np.empty(used + EVENT_WORDS * len(slots))
         pages = np.empty((used // LEAF_WORDS, 2), np.int64)
         ends = np.empty(len(slots) + len(pages), np.int64)
         count = records.dump(self._arena, self._heads, slots, words, ends, pages)
-
         bounds = [0, *(8 * ends[: len(slots) + count]).tolist()]
         data = words[: bounds[-1] // 8].tobytes()
         names = self._keys(HEAD, self._index.keys[slots]) + self._keys(PAGE, pages[:count, :1].astype(">u8"))
-        changes: list[Change] = list(
-            zip(names, [data[a:b] or None for a, b in pairwise(bounds)], strict=True)
-        )
-        counters = _COUNTERS.pack(self._arena[LAST_PAGE], self._swept)
-        if counters != self._counters:
-            self._counters = counters
-            changes.append((COUNTERS + self._name, counters))
-        return changes
+        return zip(names, [data[start:end] or None for start, end in pairwise(bounds)], strict=True)
 
     def _run(self, reads: Numbers, slots: Slots, *columns: Any) -> tuple[Numbers, NDArray[np.uint8]]:
         out, marks = np.empty((len(reads), slots.shape[1])), np.zeros(slots.shape, np.uint8)

@@ -48,7 +48,7 @@ class Shard:
             self._saved_at = time.monotonic()
         elif self._unsaved >= enough or self.history.full or time.monotonic() - self._saved_at > CHECKPOINT_S:
             changelog, (keys, size) = self.table.changelog, self.table.size()
-            outbox.change(changelog, self.history.changes())
+            outbox.change(changelog, list(self.history.changes()))
             values = list(filter(None, outbox.records[changelog][1]))
             keys, size = keys + len(values), size + sum(map(len, values))
             saved = Checkpoint(self.entries, self.journal_offset, keys, size)
