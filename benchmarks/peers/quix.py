@@ -66,7 +66,11 @@ def main(broker: str, name: str, stream: str, state_dir: str, model: str, second
         state_dir=state_dir,
         rocksdb_options=RocksDBOptions(use_fsync=False),
         consumer_extra_config={"fetch.queue.backoff.ms": 10},
-        producer_extra_config={"linger.ms": 5 if quick else 100, "compression.type": "lz4"},
+        producer_extra_config={
+            "linger.ms": 5 if quick else 100,
+            "retry.backoff.ms": 5,
+            "compression.type": "lz4",
+        },
         broker_availability_timeout=0,
         loglevel="WARNING",
     )
