@@ -187,6 +187,7 @@ class Run:
         self.restart(worker)
 
     def restart_broker(self):
+        self.owner()  # a worker that is still starting would rightly exit for want of a broker
         self.broker.restart(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
         self.wait_for_progress()
 
