@@ -33,7 +33,7 @@ RARE_BELOW_ROWS = 10
 SHRINK_ROWS = 50.0
 SKEWED_ABOVE = 2.0
 # Below this size threads cost more than they save, and far more on a busy machine.
-THREADED_FROM_ROWS = 500_000
+THREADED_FROM_ROWS = 150_000
 _THREADS = ThreadpoolController()
 
 

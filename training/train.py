@@ -99,7 +99,7 @@ def train(
     metrics = {
         "version": METRICS_VERSION,
         "classifier": type(recipe.classifier).__name__,
-        "notes": notes + _notes(test, in_force.review),
+        "notes": notes + _notes(validation, test, in_force.review),
         "fitted": summary(spec, rows),
         "unlabelled_rows": unlabelled,
         "gap": gap,
@@ -116,12 +116,14 @@ def train(
     return Training(model, metrics, audit)
 
 
-def _notes(test: Columns, review: float | None) -> list[str]:
+def _notes(validation: Columns, test: Columns, review: float | None) -> list[str]:
     notes, frauds = [], int(test[LABEL].sum())
     if length(test) and frauds in (0, length(test)):
         notes.append("The test rows are all of one class, so the figures are those of the validation rows.")
     elif length(test) and frauds < MIN_PER_CLASS:
         notes.append(f"The test rows hold only {frauds} frauds, so their figures are rough.")
+    if Ranking(validation).roc_auc < 0.6:
+        notes.append("The model is little better than chance: its inputs do not tell frauds apart.")
     if review is None:
         notes.append("No threshold meets [decisions] on the validation rows, so no score raises an alert.")
     return notes

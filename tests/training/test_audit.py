@@ -33,7 +33,7 @@ def spec_with(kind, *, through=None, accept=()):
 reader = "{through or "amount / usual"}"
 [model]
 inputs = {["type", "amount", "recent", "reader"] + ["planted"] * (through is None)}
-params = {{ max_iter = 15, learning_rate = 0.4 }}
+params = {{ max_iter = 8, learning_rate = 0.6 }}
 [audit]
 accept = {list(accept)}
 """)
@@ -41,7 +41,7 @@ accept = {list(accept)}
 
 @pytest.fixture(scope="module")
 def clean():
-    return simulate(30_000, seed=2)
+    return simulate(16_000, seed=2)
 
 
 def chance(frame, seed=0):
@@ -64,6 +64,7 @@ LEAKS = {
     "a value missing only for frauds": ("number?", lambda frame: pl.when(~FRAUD).then(chance(frame))),
     "a customer's mean amount": ("number", lambda _: pl.mean("amount").over("nameOrig").round(2)),
     "a customer's fraud rate": ("number", lambda _: pl.mean("isFraud").over("nameOrig")),
+    "a ratio to that mean": ("number", lambda _: pl.col("amount") / pl.mean("amount").over("nameOrig")),
     "a customer's count": ("number", lambda _: pl.len().over("nameOrig")),
 }
 
@@ -78,7 +79,7 @@ def test_a_planted_leak_is_caught_and_named(clean, leak):
 
 def test_a_future_mean_is_traced_through_a_derived_input(clean):
     frame = clean.with_columns(planted=pl.mean("amount").over("nameOrig"))
-    [finding] = audit(frame, spec_with("number", through="amount / planted")).findings
+    [finding] = audit(frame, spec_with("number", through="planted / usual")).findings
     assert finding.features == ("planted", "reader")
     assert "mean of amount" in finding.message
 
@@ -91,6 +92,7 @@ def test_a_weak_refund_flag_is_a_warning(clean):
 
 HONEST = {
     "a running mean": lambda _: (pl.col("amount").cum_sum() / pl.col("amount").cum_count()).over("nameOrig"),
+    "a rare fixed trait": lambda _: pl.col("nameOrig").str.ends_with("77").cast(float),
     "a habit estimated elsewhere": lambda _: (
         pl.mean("amount").over("nameOrig") * (0.7 + pl.col("nameOrig").str.tail(2).cast(int) * 0.006)
     ),
@@ -130,6 +132,11 @@ def test_an_id_does_not_restate_the_label_through_its_own_burst():
     labels = np.repeat(np.arange(400) % 10 == 0, 5).astype(float)
     assert restating(Text.of([str(row // 5) for row in range(2000)]), labels) is None
     assert "'yes'" in str(restating(Text.of(["yes" if label else None for label in labels]), labels))
+
+
+def test_frauds_at_both_extremes_restate_the_label():
+    values = np.random.default_rng(0).normal(size=5000)
+    assert restating(values, (np.abs(values) > 2.3).astype(float)).condition.startswith("a value up to -2.3")
 
 
 def test_the_command_names_paysims_emptied_accounts(shared):

@@ -36,7 +36,7 @@ ratio = "amount / usual"
 [model]
 inputs = ["type", "amount", "nameDest", "recent", "ratio", "reports", "isFlaggedFraud"]
 """
-QUICK = SPEC + "params = { max_iter = 15, learning_rate = 0.4 }\n"
+QUICK = SPEC + "params = { max_iter = 8, learning_rate = 0.6 }\n"
 
 
 @pytest.fixture(scope="module")

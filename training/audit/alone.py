@@ -40,7 +40,7 @@ class Rule:
 
     @property
     def suspicious(self) -> bool:
-        return self.sure_recall >= max(0.45, 15 * self.false_rate)
+        return self.sure_recall >= min(max(0.45, 15 * self.false_rate), 0.65 + self.false_rate)
 
 
 def rules(column: Column, labels: np.ndarray, weights: np.ndarray | None = None) -> list[Rule]:
@@ -63,7 +63,7 @@ def rules(column: Column, labels: np.ndarray, weights: np.ndarray | None = None)
     hits, misses, held_hits, held_misses = (count / count.sum() for count in counts)
     odds = genuine.sum() / frauds.sum()
     found = []
-    for penalty in (1, 10, 2 * odds):
+    for penalty in (1, 4, 10, 2 * odds):
         gain = hits - penalty * misses
         chosen, condition = (
             _best_values(values, gain) if isinstance(column, Text) else _best_range(values, gain)
@@ -82,18 +82,29 @@ def _best_values(values: np.ndarray, gain: np.ndarray) -> tuple[np.ndarray, str]
 
 
 def _best_range(values: np.ndarray, gain: np.ndarray) -> tuple[np.ndarray, str]:
-    """The run of sorted values with the largest total gain, and missing values if they add to it."""
+    """The sorted values inside or outside one range, whichever gains more; and missing ones if they add."""
     present = ~np.isnan(values)
-    totals = np.r_[0, np.cumsum(gain[present])]
-    end = int(np.argmax(totals - np.minimum.accumulate(totals)))
-    start = int(np.argmin(totals[: end + 1]))
-    chosen = ~present & (gain > 0)
-    parts = ["a missing value"] if chosen.any() else []
-    if start < end:
-        chosen[start:end] = True
-        low, high = values[start], values[end - 1]
-        parts.insert(0, f"the value {low:.7g}" if low == high else f"the range {low:.7g} to {high:.7g}")
+    inside, outside = _best_run(gain[present]), _best_run(-gain[present])
+    chosen, parts = np.zeros(len(values), bool), []
+    two_sided = 0 < outside.start < outside.stop < present.sum()
+    if two_sided and gain[present].sum() - gain[outside].sum() > gain[inside].sum():
+        chosen[present], chosen[outside] = True, False
+        parts.append(f"a value up to {values[outside.start - 1]:.7g} or from {values[outside.stop]:.7g}")
+    elif inside.start < inside.stop:
+        chosen[inside] = True
+        low, high = values[inside][[0, -1]]
+        parts.append(f"the value {low:.7g}" if low == high else f"the range {low:.7g} to {high:.7g}")
+    if (gain[~present] > 0).any():
+        chosen[~present] = True
+        parts.append("a missing value")
     return chosen, " or ".join(parts)
+
+
+def _best_run(gain: np.ndarray) -> slice:
+    """The consecutive entries with the largest sum."""
+    totals = np.r_[0, np.cumsum(gain)]
+    end = int(np.argmax(totals - np.minimum.accumulate(totals)))
+    return slice(int(np.argmin(totals[: end + 1])), end)
 
 
 def restating(column: Column, labels: np.ndarray) -> Rule | None:

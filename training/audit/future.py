@@ -6,7 +6,6 @@ mean computed over the whole table.
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import polars as pl
 
 from stream_app.columns import LABEL, TIME, Columns, from_frame, take, to_frame
@@ -19,7 +18,6 @@ from training.dataset import ACCOUNT, hashes
 MAX_ROWS = 150_000
 MAX_KEYS = 6
 MIN_ACCOUNTS = 20
-POSITION = "_position"
 
 
 class Lives:
@@ -67,15 +65,13 @@ class Lives:
             return None
         steady = frame.group_by(ACCOUNT).agg(pl.col(name).n_unique() == 1)[name].to_numpy().mean() >= 0.9
         if self.spec.kinds[name] not in TEXT_KINDS:
-            others = [other for other in (*self.numbers, LABEL) if other != name]
-            if match := _whole_life_aggregate(frame, name, others, steady):
-                how, other = match
-                of = self.spec.events.label if other == LABEL else other
-                what = "number of" if how == "count" else f"{how} of {of} over all"
-                return (
-                    f"{name} includes the future: it equals the {what} rows with the "
-                    f"same {key}, later ones too; declare it under [history] instead"
-                )
+            for other in (*self.numbers, LABEL):
+                if other != name and (how := _whole_life_aggregate(frame, name, other, steady)):
+                    what = how.format(self.spec.events.label if other == LABEL else other)
+                    return (
+                        f"{name} includes the future: it equals {what} over all rows with the same {key}, "
+                        "later ones too; declare it under [history] instead"
+                    )
         if steady and (rule := _foresight(frame, name)):
             return (
                 f"{name} was written after the fact: it never changes within one {key}, and {rule}; "
@@ -101,39 +97,42 @@ def _foresight(frame: pl.DataFrame, name: str) -> str | None:
     return None
 
 
-def _whole_life_aggregate(
-    frame: pl.DataFrame, name: str, others: list[str], steady: bool
-) -> tuple[str, str] | None:
-    """An aggregate whose final value the field already has, on rows where the running value is different."""
-    for other in others:
-        value = pl.col(other)
-        total, count = value.fill_null(0).cum_sum(), value.cum_count()
-        candidates = {"leave-one-out mean": ((value.sum() - value) / (value.count() - 1), total / count)}
-        if steady:
-            candidates = {
-                "mean": (value.mean(), total / count),
-                "median": (value.median(), total / count),
-                "deviation": (value.std(), pl.lit(0.0)),
-                "sum": (value.sum(), total),
-                "max": (value.max(), value.cum_max()),
-                "min": (value.min(), value.cum_min()),
-                "count": (value.count(), count),
-            }
-        for how, (whole, running) in candidates.items():
-            ahead = frame.select(
-                ACCOUNT, given=pl.col(name), whole=whole.over(ACCOUNT), running=running.over(ACCOUNT)
-            ).filter(pl.len().over(ACCOUNT) > 2)
-            if _tracks(ahead.drop_nulls()):
-                return how, other
+def _whole_life_aggregate(frame: pl.DataFrame, name: str, other: str, steady: bool) -> str | None:
+    """Words for an aggregate of `other` whose final value the field has while the running value differs."""
+    given, value = pl.col(name), pl.col(other)
+    total, count = value.fill_null(0).cum_sum(), value.cum_count()
+    if steady:
+        candidates = {
+            "the mean of {0}": (given, value.mean(), total / count),
+            "the median of {0}": (given, value.median(), total / count),
+            "the deviation of {0}": (given, value.std(), pl.lit(0.0)),
+            "the sum of {0}": (given, value.sum(), total),
+            "the maximum of {0}": (given, value.max(), value.cum_max()),
+            "the minimum of {0}": (given, value.min(), value.cum_min()),
+            "a count": (given, value.count(), count),
+        }
+    else:
+        of_others = (value.sum() - value) / (value.count() - 1)
+        candidates = {
+            "the leave-one-out mean of {0}": (given, of_others, total / count),
+            "{0} divided by its mean": (value / given, value.mean(), total / count),
+            "{0} less its mean": (value - given, value.mean(), total / count),
+        }
+    for how, (implied, whole, running) in candidates.items():
+        ahead = frame.select(ACCOUNT, given=implied, whole=whole.over(ACCOUNT), running=running.over(ACCOUNT))
+        if _tracks(ahead.filter(pl.len().over(ACCOUNT) > 2).drop_nulls()):
+            return how
     return None
 
 
 def _tracks(frame: pl.DataFrame) -> bool:
     """An honest estimate of an account's habit is about as far from the final value as the running one is."""
-    given, whole, running = (
-        frame[name].cast(pl.Float64).to_numpy() for name in ("given", "whole", "running")
-    )
-    differs = ~np.isclose(whole, running)
-    if frame[ACCOUNT].filter(differs).n_unique() < MIN_ACCOUNTS or len(np.unique(whole[differs])) < 5:
+    given, whole, running = pl.col("given"), pl.col("whole"), pl.col("running")
+    # Two columns that are both mostly zero agree by accident, so the commonest value proves nothing.
+    telling = frame.filter(~whole.cast(float).is_close(running, rel_tol=1e-6), whole != whole.mode().min())
+    if telling[ACCOUNT].n_unique() < MIN_ACCOUNTS or telling["whole"].n_unique() < 5:
         return False
-    return bool(np.mean((np.abs(given - whole) < 0.1 * np.abs(whole - running))[differs]) >= 0.7)
+    return (
+        telling.select(((given - whole).abs() < 0.1 * (whole.cast(float) - running).abs()).mean()).item()
+        >= 0.7
+    )

@@ -71,9 +71,7 @@ def examine(recipe: Recipe, sample: Columns, folds: list[Fold], lives: Lives) ->
         advance(1)
         found += reliance.check(timed, losses, flattered["unseen_accounts"])
         found.sort(key=lambda finding: finding.level)
-        # Where single inputs are to blame, the model-wide warnings only add bystanders.
-        blamed = [finding for finding in found if finding.check != "too_good"] or found
-        suspects = [name for name in spec.model.inputs if any(name in finding.features for finding in blamed)]
+        suspects = [name for name in spec.model.inputs if any(name in finding.features for finding in found)]
         without = None
         if 0 < len(suspects) < len(spec.model.inputs):
             cleaned = replace(recipe, without=frozenset(suspects))
