@@ -52,6 +52,11 @@ def test_rows_that_are_probably_genuine_are_not_declined(ten_days):
     assert (ten_days[SCORE] >= choose_thresholds(Decisions(), ten_days).decline).sum() == 50
 
 
+def test_a_thin_sample_of_genuine_rows_is_no_ground_for_declining(ten_days):
+    ten_days[WEIGHT] = np.where(ten_days[LABEL] == 1, 1.0, 25.0)
+    assert choose_thresholds(Decisions(), ten_days).decline is None
+
+
 def test_a_precision_out_of_reach_declines_nothing(ten_days):
     ten_days[LABEL][3::2] = 0
     assert choose_thresholds(Decisions(), ten_days).decline is None

@@ -12,7 +12,8 @@ from training.dataset import AMOUNT, DAY_US, SCORE, weights_of
 
 TABLE_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 SCORE_EDGES = np.array([0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 1])
-# A precision seen on fewer frauds than this is luck, and no ground for a threshold.
+# A precision seen on fewer frauds than this is luck, and no ground for a threshold. In a sample, each
+# genuine row stands for many, and it takes that many times more.
 MIN_FRAUDS_FLAGGED = 10
 
 
@@ -23,6 +24,7 @@ class Ranking:
         order = np.argsort(-scored[SCORE])
         scores, weights, labels = scored[SCORE][order], weights_of(scored)[order], scored[LABEL][order]
         ends = np.flatnonzero(np.diff(scores, append=-1))
+        self._enough = MIN_FRAUDS_FLAGGED * weights.max()
         self.thresholds = scores[ends]
         self.alerts = np.cumsum(weights)[ends]
         self.caught = np.cumsum(weights * labels)[ends]
@@ -42,7 +44,7 @@ class Ranking:
         return float(self.thresholds[allowed][-1]) if allowed.any() else None
 
     def at_precision(self, target: float) -> float | None:
-        return self.lowest((self.precision >= target) & (self.caught >= MIN_FRAUDS_FLAGGED))
+        return self.lowest((self.precision >= target) & (self.caught >= self._enough))
 
 
 def average_precision(scored: Columns) -> float:
