@@ -10,6 +10,7 @@ from typing import Any, Self
 
 MEGABYTE = 1 << 20
 _SPILLED_RECORDS = 50_000
+_KEYS_PER_GET = 128  # a longer multi-get is slower for each key, and pins a block for each
 
 
 class RocksStore:
@@ -47,7 +48,10 @@ class RocksStore:
         return rocksdict.Rdict(str(self.path), options)
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
-        return self.db.get(keys)
+        found, get = [], self.db.get
+        for start in range(0, len(keys), _KEYS_PER_GET):
+            found += get(keys[start : start + _KEYS_PER_GET])
+        return found
 
     def scan(self, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         if not self.path.exists():
