@@ -18,6 +18,7 @@ TINY = {
     "live": "--events 2000 --faust-events 100",
     "latency": "--rate 500 --seconds 2 --warm-up 1 --quix-commit-ms 20",
     "replay": "--rows 20000 --repeats 1",
+    "inference": "--rows 30000 --repeats 1 --specs paysim",
     "scaling": "--events 10000 --shards 1 2 --keys 2000 20000 --in-window 100 10000",
 }
 
