@@ -15,7 +15,7 @@ from aiokafka import ConsumerRecord
 from benchmarks import contenders
 from benchmarks.arena import STALL_S, Arena, broker_at, enter, records_of
 from benchmarks.contenders import Contender
-from benchmarks.harness import BenchmarkFailed, Failures, print_table
+from benchmarks.harness import BenchmarkFailed, Failures, note, print_table
 from benchmarks.workloads import WORKLOADS, Workload
 from stream_app.kafka.clients import append, open_producer
 
@@ -87,6 +87,12 @@ def main() -> None:
     }
 
     with Failures() as failures, broker_at(options.broker) as broker:
+        if not options.broker:  # a new broker is still compiling, which would count against whoever is first
+            with failures.noted():
+                cold = asyncio.run(
+                    measure(broker, systems["Hitherto"], WORKLOADS[options.streams[0]], options)
+                )
+                note(f"warmed the broker; Hitherto's p99 meanwhile was {cold[1]:.0f} ms")
         for workload in map(WORKLOADS.__getitem__, options.streams):
             results = {}
             for title, contender in systems.items():
