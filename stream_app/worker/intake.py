@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from operator import attrgetter
 
 import numpy as np
-from aiokafka import TopicPartition
 
 from stream_app.columns import AT, STREAM, Columns, concat, encode, length, take
 from stream_app.engine import Sequencer
@@ -33,6 +33,7 @@ from stream_app.worker.records import (
 log = logging.getLogger(__name__)
 
 REMIND_S = 30
+KEY = "_key"
 
 
 class Intake:
@@ -93,46 +94,31 @@ class Intake:
     def _admit_live(self, cut: Cut, outcomes: Outcomes) -> tuple[Columns, list[bytes | None]]:
         """The events that count, and the Kafka keys of the transactions among them."""
         outcomes.reject(cut.rejected)
-        events = cut.events
-        if length(events) and (until := self.position.backfilled_until) is not None:
-            reason = "expected a time at or after the backfill's --until; history holds what came before"
-            events = self._without(events, events[AT] < until, reason, "backfilled", outcomes)
-        if not length(events):
+        if not length(events := cut.events):
             return {}, []
-        keys = [record.key for record in events[RECORD]]
-        if max(map(len, filter(None, keys)), default=0) > MAX_KEY_BYTES:
-            long = np.array([len(key or b"") > MAX_KEY_BYTES for key in keys])
+        events[KEY] = np.fromiter(map(attrgetter("key"), events[RECORD]), object, length(events))
+        if (until := self.position.backfilled_until) is not None and (early := events[AT] < until).any():
+            reason = "expected a time at or after the backfill's --until; history holds what came before"
+            self._reject(take(events, early), reason, "backfilled", outcomes)
+            events = take(events, ~early)
+        if max(map(len, filter(None, events[KEY])), default=0) > MAX_KEY_BYTES:
+            long = np.array([len(key or b"") > MAX_KEY_BYTES for key in events[KEY]])
             reason = f"expected a Kafka key of at most {MAX_KEY_BYTES} bytes"
-            return self._admit_live(
-                Cut({}, self._without(events, long, reason, "too_large", outcomes)), outcomes
-            )
+            self._reject(take(events, long), reason, "too_large", outcomes)
+            events = take(events, ~long)
 
         admitted, repeats = self._sequencer.admit(events)
         if len(repeats):
             reason = f"{self._context.model.spec.events.id}: expected a new id, got a duplicate"
-            outcomes.reject(self._rejections(take(events, np.asarray(repeats)), reason, "duplicate"))
-        records = admitted.pop(RECORD)
-        if len(repeats) or admitted[STREAM].any():
-            keys = [record.key for record in records[admitted[STREAM] == 0]]
-        return admitted, keys
+            self._reject(take(events, repeats), reason, "duplicate", outcomes)
+        del admitted[RECORD]
+        return admitted, admitted.pop(KEY)[admitted[STREAM] == 0].tolist()
 
-    def _without(
-        self, events: Columns, bad: np.ndarray, reason: str, cause: str, outcomes: Outcomes
-    ) -> Columns:
-        if not bad.any():
-            return events
-        outcomes.reject(self._rejections(take(events, bad), reason, cause))
-        return take(events, ~bad)
-
-    def _rejections(self, events: Columns, reason: str, cause: str) -> list[Rejected]:
+    def _reject(self, events: Columns, reason: str, cause: str, outcomes: Outcomes) -> None:
         streams = self._context.library.model(self.position.serving.model).spec.streams
-        topics = [self._context.layout.topics[stream] for stream in streams]
-        return [
-            Rejected(TopicPartition(topics[int(stream)], int(partition)), record, reason, cause)
-            for stream, partition, record in zip(
-                events[STREAM], events[PARTITION], events[RECORD], strict=True
-            )
-        ]
+        for stream, number, record in zip(events[STREAM], events[PARTITION], events[RECORD], strict=True):
+            source = self._context.layout.partition(streams[int(stream)], int(number))
+            outcomes.reject([Rejected(source, record, reason, cause)])
 
     def _advise(self, cut: Cut) -> None:
         if cut.commands:

@@ -28,6 +28,7 @@ SPEC += "".join(f'note_{copy} = "lower(note)"\n' for copy in range(4))
 SPEC = SPEC.replace("[fields]", '[fields]\nnote = "text?"')
 SPEC += "".join(f'[history.{name}]\nby = "customer"\n{text}\n' for name, text in HISTORY.items())
 NUMBERS = count()
+pytestmark = pytest.mark.filterwarnings("ignore:the frame has no column for note")
 
 
 def at(**delta):
