@@ -49,6 +49,7 @@ class Queue:
     events: Columns = field(default_factory=dict)
     rejected: deque[Rejected] = field(default_factory=deque)
     refill_at: int = 0
+    skipped: bool = False  # by the latest fetch, so the broker may hold more than its lag says
 
     @property
     def size(self) -> int:
@@ -119,10 +120,13 @@ class Inputs:
 
     async def _fetch(self, commands_only: bool) -> None:
         queues = {} if commands_only else self._queues
-        low = [source for source, queue in queues.items() if queue.size <= queue.refill_at]
+        for queue in queues.values():
+            queue.skipped = queue.size > queue.refill_at
+        # Transactions first, so a report or command written before one of them is seen in the same reply.
+        low = [source for source, queue in reversed(queues.items()) if not queue.skipped]
         busy = any(queue.size for queue in queues.values())
         try:
-            fetched = await self._reader.poll([self._commands, *low], 0 if busy else WAIT_S)
+            fetched = await self._reader.poll([*low, self._commands], 0 if busy else WAIT_S)
         except OffsetGone as gone:
             raise Halted(
                 f"input expired before it was read: {gone}. History lacks those events: backfill a new "
@@ -162,7 +166,8 @@ class Inputs:
         events: Columns = {}
         if live:
             times = [queue.events.get(AT, np.empty(0)) for queue in live.values()]
-            counts, order = merge(times, [self._reader.lag(source) > 0 for source in live], MAX_BATCH)
+            unread = [queue.skipped or self._reader.lag(source) > 0 for source, queue in live.items()]
+            counts, order = merge(times, unread, MAX_BATCH)
             heads = []
             for queue, count in zip(live.values(), counts, strict=True):
                 if count:

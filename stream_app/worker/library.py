@@ -13,8 +13,10 @@ from stream_app.engine import Engine
 from stream_app.errors import InputError
 from stream_app.messages import Decoder, encode_events, encode_scores
 from stream_app.model import Model, read_manifest
+from stream_app.rocks import RocksStore
 from stream_app.scorer import Scorer
 from stream_app.spec import TEXT_KINDS, TRANSACTIONS
+from stream_app.web.observer import SENT, Observer
 from stream_app.worker.records import Serving
 
 log = logging.getLogger(__name__)
@@ -79,7 +81,15 @@ def _warm_up(scorer: Scorer) -> None:
         else:
             made_up[name] = {"time": times, "bool": numbers % 2}.get(field.kind, numbers)
     events = concat([made_up, Decoder(spec).decode(encode_events(spec, TRANSACTIONS, made_up)).batch])
-    rows, _ = Engine(spec).process(decode(encode(events)))
+    with RocksStore.temporary() as store:
+        for half in slice(1, None, 2), slice(0, None, 2):  # the second engine reads what the first stored
+            engine = Engine(spec, store)
+            rows, _ = engine.process(decode(encode(take(events, half))))
+            engine.checkpoint()
     for batch in rows, take(rows, slice(1)):
-        encode_scores(spec, scorer.model.id, scorer.score(batch))
+        scored = scorer.score(batch)
+        encode_scores(spec, scorer.model.id, scored)
+        Observer("", scorer).scored(scored | {SENT: scored[TIME]})
+    with suppress(Exception):  # a model may refuse made-up values
+        scorer.model.explain(take(rows, slice(1)))
     scorer.shadow_failures = 0

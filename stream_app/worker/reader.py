@@ -117,9 +117,10 @@ class Reader:
 
     def _fetch(self, leader: int, partitions: list[TopicPartition], wait_s: float, min_bytes: int) -> None:
         # A broker fills its reply in request order, so a fixed order could starve the last partitions.
+        # Topics keep the caller's order: a later one is seen at least as fresh as an earlier one.
+        by_topic: dict[str, list[tuple[int, int, int]]] = {partition.topic: [] for partition in partitions}
         random.shuffle(partitions)
         share = max(MIN_PARTITION_BYTES, FETCH_BYTES // len(partitions))
-        by_topic = defaultdict(list)
         for partition in partitions:
             by_topic[partition.topic].append((partition.partition, self.positions[partition], share))
         request = FetchRequest(int(wait_s * 1000), min_bytes, 2 * FETCH_BYTES, 1, list(by_topic.items()))
