@@ -1,5 +1,6 @@
 """The `hitherto` command."""
 
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -27,9 +28,12 @@ for panel, names in PANELS.items():
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports and batches make many objects, and few cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
         app(prog_name="hitherto")
     except HithertoError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # or exiting would first search every module for cycles

@@ -43,8 +43,8 @@ class Index:
         """Fill in each key's slot, giving new keys the next ones. A missing key gets -1."""
         needed = self.count + len(keys)
         self.keys = with_room(self.keys, self.count, needed)
-        if 3 * needed > 2 * len(self._buckets):
-            size = 1 << (needed * (4 if needed < 1 << 20 else 3) // 2).bit_length()
+        if 5 * needed > 4 * len(self._buckets):
+            size = 1 << (needed * 3 // 2).bit_length()
             old, self._buckets = self._buckets, np.zeros(size, uint64)
             _rehash(old, self._buckets)
         self.count = _locate(self._buckets, self.keys, self.count, self._horizon, keys, slots)

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy import uint64
 from numpy.typing import NDArray
 
 from stream_app.columns import Numbers
@@ -67,10 +68,12 @@ def connect(left: Numbers, right: Numbers, decisive: float, out: Numbers) -> Non
 
 @kernel
 def same_key(left: Keys, right: Keys, out: Numbers) -> None:
+    """`right` may be a single key."""
+    step = uint64(len(right) > 1)
     for row in range(len(out)):
-        a, b = min(row, len(left) - 1), min(row, len(right) - 1)
-        same = (left[a, 0] == right[b, 0]) & (left[a, 1] == right[b, 1])
-        out[row] = math.nan if (left[a, 1] == 0) | (right[b, 1] == 0) else 1.0 * same
+        other = uint64(row) * step
+        same = (left[row, 0] == right[other, 0]) & (left[row, 1] == right[other, 1])
+        out[row] = math.nan if (left[row, 1] == 0) | (right[other, 1] == 0) else 1.0 * same
 
 
 @kernel

@@ -37,7 +37,8 @@ def _alike(*terms: Term) -> list[Term]:
 
 
 def _same_text(left: Text, right: Text) -> Numbers:
-    out = np.empty(rows_of(left, right))
+    left, right = (right, left) if len(left) == 1 else (left, right)
+    out = np.empty(len(left))
     kernels.same_key(left.keys, right.keys, out)
     return out
 
