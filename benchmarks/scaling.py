@@ -8,15 +8,17 @@ import asyncio
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+import hitherto
 from benchmarks import contenders, staged_worker
 from benchmarks.arena import Arena, Drain, broker_at, enter
 from benchmarks.contenders import Launch
-from benchmarks.harness import HITHERTO, Failures, print_table, require, scratch
+from benchmarks.harness import HITHERTO, Failures, best_of, print_table, require, scratch
 from benchmarks.workloads import WORKLOADS, Workload, card_payments, card_spec
 from stream_app.kafka.clients import extents, read
 
@@ -110,11 +112,15 @@ async def largest_record(arena: Arena) -> int:
     return largest
 
 
-async def with_hot_key(broker: str, in_window: int, events: int) -> tuple[Drain, int]:
+def hot_stream(in_window: int, events: int) -> pl.DataFrame:
     """One terminal takes every payment, evenly spaced so that its window stays equally full."""
-    first, step_us = max(in_window, min(events, 50_000)), 86_400_000_000 // in_window
-    times = pl.Series(1_522_540_800_000_000 + step_us * np.arange(first + events))
-    stream = HOT.events(first + events).with_columns(TX_DATETIME=times, TERMINAL_ID=0)
+    times = pl.Series(1_522_540_800_000_000 + 86_400_000_000 // in_window * np.arange(events))
+    return HOT.events(events).with_columns(TX_DATETIME=times, TERMINAL_ID=0)
+
+
+async def with_hot_key(broker: str, in_window: int, events: int) -> tuple[Drain, int]:
+    first = max(in_window, min(events, 50_000))
+    stream = hot_stream(in_window, first + events)
     answers = HOT.answers(stream, first)
     require(answers["count"].ge(in_window).all(), f"the window does not hold {in_window} events")
     async with enter(broker, contenders.hitherto(), HOT) as arena:
@@ -136,6 +142,17 @@ def hot(broker: str, options: argparse.Namespace) -> None:
         [
             [count, drain.rate, 1e6 / drain.rate_per_cpu, drain.cpu / results[0][0].cpu, largest]
             for count, (drain, largest) in zip(options.in_window, results, strict=True)
+        ],
+    )
+    rows = 3 * max(options.in_window)
+    replays = [partial(hitherto.replay, hot_stream(count, rows), HOT.spec) for count in options.in_window]
+    seconds = [best_of(replay, 2) for replay in replays]
+    print_table(
+        f"The same key in replay: {rows:,} events in memory",
+        ["In its window", "µs per event", "Time over the first row's"],
+        [
+            [count, 1e6 * wall / rows, wall / seconds[0]]
+            for count, wall in zip(options.in_window, seconds, strict=True)
         ],
     )
 

@@ -35,11 +35,11 @@ class RocksStore:
 
         table = rocksdict.BlockBasedOptions()
         table.set_bloom_filter(10, False)  # most lookups are for keys that are not there
-        table.set_block_cache(rocksdict.Cache(32 * MEGABYTE))
+        table.disable_cache()  # the engine caches keys, and the operating system caches blocks
         options = rocksdict.Options(raw_mode=True)
         options.create_if_missing(True)
         options.set_block_based_table_factory(table)
-        options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_compression_type(rocksdict.DBCompressionType.none())  # halves the cost of a read
         options.set_write_buffer_size(32 * MEGABYTE)
         options.set_memtable_prefix_bloom_ratio(0.05)
         options.set_memtable_whole_key_filtering(True)

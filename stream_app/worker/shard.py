@@ -11,7 +11,7 @@ from stream_app.worker.records import CHECKPOINT_KEY, Checkpoint, Entry, dump, l
 from stream_app.worker.transactions import Outbox
 
 # Small checkpoints keep pauses short. In a backlog, large ones write a busy key once instead of many times.
-CHECKPOINT_EVENTS = 1000
+CHECKPOINT_EVENTS = 250
 BACKLOG_CHECKPOINT_EVENTS = 200_000
 BACKLOG_BATCH = 2000
 CHECKPOINT_S = 5
