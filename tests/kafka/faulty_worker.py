@@ -19,6 +19,7 @@ from stream_app.worker.transactions import Transactions
 
 trap = []
 current = ContextVar("outbox", default=None)
+halving = ContextVar("halving", default=None)
 
 
 def is_set(step):
@@ -32,9 +33,9 @@ def spring(step):
         fire()
 
 
-def fire(*_):
-    if trap:
-        step, name = trap[:2]
+def fire(words=trap):
+    if words:
+        step, name = words[:2]
         trap.clear()
         print(f"trapped at {step}", flush=True)
         os.kill(os.getpid(), signal.Signals[name])
@@ -46,17 +47,20 @@ def install():
 
     async def trapped_commit(self, outbox):
         current.set(outbox)
+        # Decided once: a trap set or cleared between two partitions would withhold records and never fire.
+        words = trap[:]
+        halving.set(words if words[:1] == ["half_sent"] and is_set("half_sent") else None)
         spring("computed")
         await commit(self, outbox)
         spring("committed")
 
     def trapped_enqueue(self, partition, keys, values):
-        if not is_set("half_sent"):
+        if not (words := halving.get()):
             return enqueue(self, partition, keys, values)
         if partition != next(iter(current.get().records)):
             return [(asyncio.Future(), 0)]
         batches = enqueue(self, partition, keys, values)
-        batches[0][0].add_done_callback(fire)
+        batches[0][0].add_done_callback(lambda _: fire(words))
         return batches
 
     async def trapped_end(self):
