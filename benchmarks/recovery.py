@@ -101,7 +101,7 @@ async def failover(broker: str, events: int, kills: int) -> None:
     print_table("Failover to a standby after kill -9 (then verified)", header, rows)
 
 
-async def restore(broker: str, keys: int) -> None:
+async def restore(broker: str, keys: int, faust_keys: int) -> None:
     number = pl.int_range(pl.len()).cast(pl.String)
     history = WORKLOAD.generate(keys // 2, 2).with_columns(nameOrig="C" + number, nameDest="M" + number)
     async with app_on(broker) as (arena, another, folder):
@@ -133,14 +133,16 @@ async def restore(broker: str, keys: int) -> None:
         name = f"{arena.app}-{secrets.token_hex(2)}"
         await ensure_topics(arena.cluster, [Topic(changelog := f"{name}-accounts-changelog", compact=True)])
         async with open_producer(arena.cluster, max_batch_size=BATCH_BYTES) as producer:
-            await append(producer, changelog, 0, ((b"C%d" % key, b"%016d" % key) for key in range(keys)))
+            await append(
+                producer, changelog, 0, ((b"C%d" % key, b"%016d" % key) for key in range(faust_keys))
+            )
         peer = [sys.executable, "-m", "benchmarks.peers.faust_restore", broker, name, folder / "faust"]
-        stock = await asyncio.to_thread(run, [*peer, f"C{keys - 1}"])
-        require(f"restored {keys - 1:016}" in stock.output, f"stock Faust said: {stock.output[-500:]}")
+        stock = await asyncio.to_thread(run, [*peer, f"C{faust_keys - 1}"])
+        require(f"restored {faust_keys - 1:016}" in stock.output, f"stock Faust said: {stock.output[-500:]}")
 
     rows = [
         ["Hitherto", keys, ours, keys / ours],
-        ["Stock Faust", keys, stock.wall, keys / stock.wall],
+        ["Stock Faust", faust_keys, stock.wall, faust_keys / stock.wall],
     ]
     header = ["System", "Keys", "Seconds from process start", "Keys/s", "Times stock Faust"]
     print_table("Restoring to an empty disk", header, [[*row, row[3] / rows[1][3]] for row in rows])
@@ -174,14 +176,15 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--history", type=int, default=1_000_000, help="events scored before the first kill")
     parser.add_argument("--kills", type=int, default=3)
-    parser.add_argument("--keys", type=int, default=5_000_000, help="stock Faust takes minutes over these")
+    parser.add_argument("--keys", type=int, default=5_000_000)
+    parser.add_argument("--faust-keys", type=int, default=1_000_000, help="at most this many for stock Faust")
     parser.add_argument("--backlog", type=int, default=10_000_000)
     parser.add_argument("--broker", help="use this broker instead of starting one")
     options = parser.parse_args()
     with Failures() as failures, broker_at(options.broker) as broker:
         measurements = {
             "failover": lambda: failover(broker, options.history, options.kills),
-            "restore": lambda: restore(broker, options.keys),
+            "restore": lambda: restore(broker, options.keys, min(options.keys, options.faust_keys)),
             "backlog": lambda: backlog(broker, options.backlog),
         }
         for part in options.parts:
