@@ -8,6 +8,7 @@ from stream_app.columns import Columns, Text, length
 from stream_app.decisions.policy import APPROVE, DECISIONS, SCORE, Policy
 from stream_app.decisions.reasons import reasons_for
 from stream_app.errors import InputError
+from stream_app.expressions import with_derived
 from stream_app.model import Model
 from stream_app.model.isolation import isolate
 from stream_app.spec import Spec
@@ -83,9 +84,7 @@ class Shadow:
         return outcomes
 
     def _outcomes(self, rows: Columns) -> np.ndarray:
-        own = dict(rows)
-        for name, expression in self._derived.items():
-            own[name] = expression.evaluate(own)
+        own = with_derived(self._derived, dict(rows))
         own[SCORE] = self._model.predict(own)
         return np.column_stack([own[SCORE], self._policy.decide(own).decisions])
 
