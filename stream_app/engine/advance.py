@@ -1,7 +1,8 @@
 """The inner loop: for each event in order, read what came before it, and only then record it."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy import uint64
@@ -14,6 +15,7 @@ from stream_app.engine.arena import (
     ENTRIES,
     EVENT_WORDS,
     FOLDED,
+    HEIGHT,
     NEWEST,
     ROOM_PER_EVENT,
     ROOT,
@@ -31,11 +33,17 @@ from stream_app.engine.summary import (
     FIRST_TIME,
     LAST_TIME,
     NOTHING,
+    SUMMARY_WORDS,
+    UNKNOWN,
     Summary,
+    Walk,
     aggregate,
     load,
     merge,
     of_event,
+    of_walk,
+    save,
+    walk_back,
 )
 from stream_app.jit import int64, kernel, prefetch, subroutine
 
@@ -43,8 +51,13 @@ Flags = NDArray[np.bool_]
 
 ABSURD_US = 365 * 86400e6  # an event further ahead than this does not make others late
 
-# One row of `reads` for each output. It covers the times [now - FAR, now - NEAR] under one of the lookups.
-LOOKUP, NEAR, FAR, HOW, DEFAULT = range(5)
+# A row of `windows` covers the times [now - FAR, now - NEAR] under one of the lookups. It WIDENS the row
+# before it if only its FAR differs. A row of `outputs` is one aggregate of one window.
+LOOKUP, NEAR, FAR, WIDENS = range(4)
+WINDOW, HOW, DEFAULT = range(3)
+
+BLOCK = 128  # rows whose summaries are kept before they are turned into outputs
+_AHEAD = 4  # rows between the steps of asking memory for what a row will need
 
 # Bits of `marks`, which say for each lookup and row why the event is late.
 BEHIND, FORGOTTEN = 1, 2
@@ -58,13 +71,35 @@ class Retention(NamedTuple):
     detailed: float
 
 
+class Reads(NamedTuple):
+    windows: Numbers
+    outputs: Numbers
+    summaries: Numbers  # room for a block of rows
+
+    @classmethod
+    def of(cls, reads: Sequence[tuple[int, float, float, int, float]]) -> Self:
+        """From each output's lookup, near and far edge, aggregate and default."""
+        windows = sorted({read[:3] for read in reads})
+        widens = [
+            number > 0 and window[:2] == windows[number - 1][:2] for number, window in enumerate(windows)
+        ]
+        return cls(
+            np.column_stack([np.reshape(windows, (-1, 3)), widens]),
+            np.array([(windows.index(read[:3]), *read[3:]) for read in reads], np.float64).reshape(-1, 3),
+            np.empty(len(windows) * BLOCK * SUMMARY_WORDS),
+        )
+
+
 @kernel
 def advance(
     arena: Numbers,
     heads: Numbers,
     dirty: Flags,
     retention: Numbers,
-    reads: Numbers,
+    windows: Numbers,
+    outputs: Numbers,
+    summaries: Numbers,
+    order: Slots,
     slots: Slots,
     reading: Flags,
     times: Numbers,
@@ -75,72 +110,88 @@ def advance(
     marks: NDArray[np.uint8],
     start: int,
 ) -> int:
-    """Process rows from `start` until the batch ends or the arena is full, and return the next row.
+    """Process the rows `order[start:]` until the arena is full, and return where to start next.
 
-    `slots[lookup, row]` is a key's head. A row records `new_times[:, row]`, where not NaN, under lookup 0.
+    `slots[lookup, place]` is a key's head, for the row `order[place]`. A row records `new_times[:, row]`,
+    where not NaN, under lookup 0.
     """
     lateness_us, keep_us, idle_us = retention[0], retention[1], retention[2]
     expires, detailed = retention[3] != 0, retention[4] != 0
-    rows = len(times)
-    for row in range(start, rows):
-        if arena[TOP] + ROOM_PER_EVENT * len(slots) > len(arena):
-            return row
+    rows, first = len(order), start
+    for place in range(start, rows):
+        row = uint64(order[uint64(place)])
         now, clock = times[row], clocks[row]
         cutoff = clock - idle_us
+        looks_ahead = place + 3 * _AHEAD < rows
+        if looks_ahead:
+            coming = order[uint64(place + 3 * _AHEAD)]
+            prefetch(times, coming)
+            prefetch(clocks, coming)
+            prefetch(new_times, coming)
+            prefetch(new_values, coming)
 
         for lookup in range(len(slots)):
-            if row + 12 < rows and slots[lookup, row + 12] != slots[lookup, row + 3]:
-                _look_ahead(
-                    arena, heads, slots[lookup, row + 12], slots[lookup, row + 8], slots[lookup, row + 4]
-                )
-            slot = slots[lookup, row]
+            slot = slots[lookup, uint64(place)]
+            if looks_ahead:
+                _look_ahead(arena, heads, slots[lookup], place)
             if slot >= 0:
                 if _newest(arena, heads, slot) < cutoff:
                     _retire(arena, heads, dirty, slot, expires, detailed)
-                if reading[row] and now + lateness_us < _newest(arena, heads, slot) < EMPTY:
+                if now + lateness_us < _newest(arena, heads, slot) < EMPTY and reading[row]:
                     marks[lookup, row] = BEHIND * _overtaken(
                         arena, heads, slot, now + lateness_us, now, clock, detailed
                     )
 
-        known, summary = False, NOTHING
-        for read in range(len(reads)):
-            lookup, near, far = int(reads[read, LOOKUP]), reads[read, NEAR], reads[read, FAR]
-            if read == 0 or (
-                lookup != reads[read - 1, LOOKUP]
-                or near != reads[read - 1, NEAR]
-                or far != reads[read - 1, FAR]
-            ):
-                known = reading[row] and slots[lookup, row] >= 0
-                if known:
-                    floor = cutoff if expires else -math.inf
-                    known, summary = _read(
-                        arena, heads, slots[lookup, row], now - far, now - near, floor, detailed
-                    )
-                    if not known:
-                        marks[lookup, row] |= FORGOTTEN
-            out[read, row] = (
-                aggregate(summary, int(reads[read, HOW]), now, reads[read, DEFAULT]) if known else math.nan
-            )
+        walk, newer, folded, resumes_after = (int64(0), int64(0), int64(0), 0.0), NOTHING, 0.0, math.inf
+        for window in range(len(windows)):
+            lookup = whole(windows[window], int64(LOOKUP))
+            low, high = now - windows[window, FAR], now - windows[window, NEAR]
+            slot, summary = slots[uint64(lookup), uint64(place)], UNKNOWN
+            if slot >= 0 and reading[row]:
+                if not (windows[window, WIDENS] and low > resumes_after):
+                    walk, newer, folded, resumes_after = _open(arena, heads, slot, low, high, detailed)
+                walk = walk_back(arena, walk, low)
+                summary = merge(of_walk(arena, walk, detailed), newer, detailed)
+                if low == -math.inf and heads[uint64(2 * slot)] == TREE:
+                    summary = merge(load(arena, whole(heads, 2 * slot + 1) + FOLDED), summary, detailed)
+                edge = low if low > -math.inf else high + 1  # from here on, single events must be known
+                if edge <= folded or (expires and edge < cutoff):
+                    summary = UNKNOWN
+                    marks[lookup, row] |= FORGOTTEN
+            save(summaries, (window * BLOCK + place - first) * SUMMARY_WORDS, summary)
 
+        slot = slots[0, uint64(place)]
         for write in range(len(new_times)):
-            if slots[0, row] >= 0 and not math.isnan(new_times[write, row]):
+            if slot >= 0 and not math.isnan(new_times[write, row]):
                 horizon = min(now, clock) - keep_us if now <= clock + ABSURD_US else -math.inf
-                _record(
-                    arena,
-                    heads,
-                    slots[0, row],
-                    new_times[write, row],
-                    new_values[write, row],
-                    horizon,
-                    detailed,
-                )
-                dirty[slots[0, row]] = True
-    return rows
+                _record(arena, heads, slot, new_times[write, row], new_values[write, row], horizon, detailed)
+                dirty[uint64(slot)] = True
+
+        full = arena[TOP] + ROOM_PER_EVENT * len(slots) > len(arena)
+        if full or place + 1 == min(first + BLOCK, rows):
+            _aggregate(summaries, outputs, order[first : place + 1], times, out)
+            first = place + 1
+            if full:
+                break
+    return first
 
 
 @subroutine
-def _look_ahead(arena: Numbers, heads: Numbers, far: int, middle: int, near: int) -> None:
+def _aggregate(summaries: Numbers, outputs: Numbers, rows: Slots, times: Numbers, out: Numbers) -> None:
+    """An output at a time: between a row's walks, the processor would mispredict which aggregate is next."""
+    for output in range(len(outputs)):
+        start, how = whole(outputs[output], int64(WINDOW)) * BLOCK, whole(outputs[output], int64(HOW))
+        default, column = outputs[output, DEFAULT], out[output]
+        for place in range(len(rows)):
+            row = uint64(rows[place])
+            column[row] = aggregate(summaries, (start + place) * SUMMARY_WORDS, how, times[row], default)
+
+
+@subroutine
+def _look_ahead(arena: Numbers, heads: Numbers, slots: Slots, place: int) -> None:
     """Ask memory for what coming rows will need, one step of the way from head to leaf at a time."""
+    near, middle = slots[uint64(place + _AHEAD)], slots[uint64(place + 2 * _AHEAD)]
+    far = slots[uint64(place + 3 * _AHEAD)]
     prefetch(heads, 2 * far)
     if middle >= 0 and heads[uint64(2 * middle)] == TREE:
         trunk = whole(heads, 2 * middle + 1)
@@ -159,20 +210,24 @@ def _newest(arena: Numbers, heads: Numbers, slot: int) -> float:
 
 
 @subroutine
-def _read(
-    arena: Numbers, heads: Numbers, slot: int, low: float, high: float, floor: float, detailed: bool
-) -> tuple[bool, Summary]:
-    """Whether the events in [low, high] can still be known, and their summary."""
-    edge = low if low > -math.inf else high + 1  # the earliest time at which single events must be known
+def _open(
+    arena: Numbers, heads: Numbers, slot: int, low: float, high: float, detailed: bool
+) -> tuple[Walk, Summary, float, float]:
+    """Begin to read [low, high]: a walk, and the summary of what is newer than it.
+
+    Then the time of the key's last folded event, and the time back to which the walk serves wider windows.
+    """
     time = heads[uint64(2 * slot)]
     if time != TREE:
         inside = low <= time <= high and time != EMPTY
-        return edge >= floor, of_event(time, heads[uint64(2 * slot + 1)]) if inside else NOTHING
+        only = of_event(time, heads[uint64(2 * slot + 1)]) if inside else NOTHING
+        return (int64(0), int64(0), int64(0), 0.0), only, -math.inf, math.inf
     trunk = whole(heads, 2 * slot + 1)
-    summary = tree.between(arena, trunk, low, high, detailed)
-    if low == -math.inf:
-        summary = merge(load(arena, trunk + FOLDED), summary, detailed)
-    return edge >= floor and edge > arena[uint64(trunk + FOLDED + LAST_TIME)], summary
+    walk, newer = tree.descend(arena, trunk, low, high, detailed)
+    resumes_after = arena[uint64(walk[0])] if walk[0] else math.inf
+    if not arena[uint64(trunk + HEIGHT)]:
+        resumes_after = -math.inf
+    return walk, newer, arena[uint64(trunk + FOLDED + LAST_TIME)], resumes_after
 
 
 @subroutine

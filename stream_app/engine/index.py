@@ -51,22 +51,22 @@ class Index:
 
 
 def by_slot(slots: Slots, count: int) -> tuple[Slots, Slots]:
-    """An order of rows that brings nearby slots together and keeps each slot's rows in order; its inverse."""
+    """An order of rows that brings nearby slots together and keeps each slot's rows in order; their slots."""
     shift = max(count.bit_length() - 14, 0)
-    order, places = np.empty_like(slots), np.empty_like(slots)
-    _counting_sort(slots, shift, np.zeros((count >> shift) + 3, np.int32), order, places)
-    return order, places
+    order, ordered = np.empty_like(slots), np.empty_like(slots)
+    _counting_sort(slots, shift, np.zeros((count >> shift) + 3, np.int32), order, ordered)
+    return order, ordered
 
 
 @kernel
-def _counting_sort(slots: Slots, shift: int, starts: NDArray[np.int32], order: Slots, places: Slots) -> None:
+def _counting_sort(slots: Slots, shift: int, starts: NDArray[np.int32], order: Slots, ordered: Slots) -> None:
     for row in range(len(slots)):
         starts[uint64((slots[row] >> shift) + 2)] += 1
     for group in range(1, len(starts)):
         starts[group] += starts[group - 1]
     for row in range(len(slots)):
         next_place = uint64((slots[row] >> shift) + 1)
-        places[row], order[uint64(starts[next_place])] = starts[next_place], row
+        order[uint64(starts[next_place])], ordered[uint64(starts[next_place])] = row, slots[row]
         starts[next_place] += 1
 
 

@@ -67,8 +67,6 @@ class Plan:
             self._add(name, feature)
         order = {"values": 0, "pairs": 1, "neighbours": 2, "coverage": 3}
         self.series = sorted(self._series.values(), key=lambda one: (order[one.identity.role], one.identity))
-        for series in self.series:
-            series.reads.sort(key=lambda read: read[:3])
 
     def _needs_values(self, feature: Feature) -> bool:
         return feature.agg not in ("count", "since_last", "since_first", "seen", "distinct")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stream_app.columns import AT, STREAM, Columns, Numbers, keys_of, missing
-from stream_app.engine.advance import BEHIND, FORGOTTEN, Flags
+from stream_app.engine.advance import BEHIND, FORGOTTEN, Flags, Reads
 from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.plan import Fields, Identity, Series
 from stream_app.engine.sequencer import CLOCK
@@ -52,8 +52,7 @@ class Step:
     def __init__(self, number: int, series: Series, spec: Spec, store: Store | None) -> None:
         self.timelines = Timelines(number, series.retention(spec), store)
         self._identity, self._where, self._lookups = series.identity, series.where, series.lookups
-        table = [(self._lookups.index(read.lookup), *read[1:5]) for read in series.reads]
-        self._reads = np.array(table, np.float64).reshape(-1, 5)
+        self._reads = Reads.of([(self._lookups.index(read.lookup), *read[1:5]) for read in series.reads])
         self._asked = {*series.watched, *(read.lookup for read in series.reads)}
         self._names = [read.name for read in series.reads]
         self._keeps_text = any(spec.kinds.get(name) in TEXT_KINDS for name in self._names)

@@ -16,6 +16,11 @@ Summary = tuple[float, float, float, float, float, float, float, float]
 FIRST_TIME, LAST_TIME, LAST_VALUE, COUNT, SUM, SPREAD, LOW, HIGH = range(8)
 SUMMARY_WORDS = 8
 NOTHING = (math.inf, -math.inf, 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf)
+UNKNOWN = (math.inf, -math.inf, 0.0, -1.0, 0.0, 0.0, math.inf, -math.inf)  # its aggregates are all missing
+
+# A walk from newer to older (time, value) pairs, as addresses: the oldest pair that it may reach, the one it
+# has reached, and the end of the one it began with. Then the sum so far. A wider window carries it on.
+Walk = tuple[int, int, int, float]
 
 MEAN, STD, SINCE_FIRST, SINCE_LAST = range(8, 12)
 AGGREGATIONS = {"count": COUNT, "sum": SUM, "mean": MEAN, "std": STD, "min": LOW, "max": HIGH}
@@ -47,14 +52,24 @@ def merge(a: Summary, b: Summary, detailed: bool) -> Summary:
 
 
 @subroutine
-def of_events(words: Numbers, start: int, stop: int, low: float, high: float, detailed: bool) -> Summary:
-    """Summarise those of the sorted (time, value) pairs in words[start:stop] whose time is in [low, high]."""
-    while stop > start and words[uint64(stop - 2)] > high:
-        stop -= 2
-    at, total = stop, 0.0
+def walk_back(words: Numbers, walk: Walk, low: float) -> Walk:
+    """Take in every further pair whose time is at least `low`."""
+    start, at, stop, total = walk
     while at > start and words[uint64(at - 2)] >= low:
         total += words[uint64(at - 1)]
         at -= 2
+    return start, at, stop, total
+
+
+@subroutine
+def of_events(words: Numbers, start: int, stop: int, detailed: bool) -> Summary:
+    """Summarise the sorted (time, value) pairs in words[start:stop]."""
+    return of_walk(words, walk_back(words, (start, stop, stop, 0.0), -math.inf), detailed)
+
+
+@subroutine
+def of_walk(words: Numbers, walk: Walk, detailed: bool) -> Summary:
+    _, at, stop, total = walk
     if at == stop:
         return NOTHING
     count, spread, least, most = float((stop - at) >> 1), 0.0, math.inf, -math.inf
@@ -97,16 +112,17 @@ def save(words: Numbers, at: int, summary: Summary) -> None:
 
 
 @subroutine
-def aggregate(summary: Summary, how: int, now: float, default: float) -> float:
+def aggregate(words: Numbers, at: int, how: int, now: float, default: float) -> float:
+    """Of the summary that is saved at that address."""
+    summary = load(words, at)
     count = summary[COUNT]
-    if count == 0 or (count == 1 and how == STD):
-        return default
     if how < SUMMARY_WORDS:
-        value = summary[how]
+        value = words[uint64(at + how)]
     elif how == MEAN:
         value = summary[SUM] / count
     elif how == STD:
         value = 0.0 if summary[LOW] == summary[HIGH] else math.sqrt(summary[SPREAD] / (count - 1))
     else:
         value = (now - (summary[FIRST_TIME] if how == SINCE_FIRST else summary[LAST_TIME])) / 1e6
-    return value if abs(value) < math.inf else math.nan
+    value = value if (abs(value) < math.inf) & (count > 0) else math.nan
+    return default if (count == 0) | ((count == 1) & (how == STD)) else value

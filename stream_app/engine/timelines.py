@@ -3,14 +3,13 @@
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.columns import Numbers
 from stream_app.engine import records
-from stream_app.engine.advance import Flags, Retention, advance
+from stream_app.engine.advance import Flags, Reads, Retention, advance
 from stream_app.engine.arena import (
     BRANCH_WORDS,
     CHILD_WORDS,
@@ -31,7 +30,7 @@ from stream_app.errors import HithertoError
 from stream_app.keys import Keys
 
 _COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
-_NO_READS = np.empty((0, 5))
+_NO_READS = Reads.of([])
 _GROUPED_ROWS = 1000
 _PIECE_KEYS = 50_000
 
@@ -58,7 +57,7 @@ class Timelines:
 
     def advance(
         self,
-        reads: Numbers,
+        reads: Reads,
         lookups: Sequence[Keys],
         reading: Flags,
         times: Numbers,
@@ -70,14 +69,18 @@ class Timelines:
         slots, known = np.empty((len(lookups), len(times)), np.int64), self._index.count
         for lookup, keys in enumerate(lookups):
             self._locate(keys, slots[lookup])
-        rows: list[Any] = [slots, reading, times, clocks, new_times, new_values]
         if len(lookups) == 1 and len(times) > _GROUPED_ROWS + 2 * (self._index.count - known):
             # With one lookup, keys do not affect each other. Visiting each once saves most cache misses.
-            order, places = by_slot(slots[0], self._index.count)
-            out, marks = self._run(reads, *(column.take(order, -1, mode="clip") for column in rows))
-            out, marks = out.take(places, -1, mode="clip"), marks.take(places, -1, mode="clip")
+            order, slots[0] = by_slot(slots[0], self._index.count)
         else:
-            out, marks = self._run(reads, *rows)
+            order = np.arange(len(times))
+        out, marks = np.empty((len(reads.outputs), len(times))), np.zeros(slots.shape, np.uint8)
+        done = 0
+        while done < len(times):
+            self._reserve(ROOM_PER_EVENT * len(slots))
+            state = self._arena, self._heads, self._dirty, self._rules
+            rows = order, slots, reading, times, clocks, new_times, new_values
+            done = advance(*state, *reads, *rows, out, marks, done)
         if len(clocks):
             self._clock = clocks[-1]
             if self._swept == -np.inf < self._clock:
@@ -107,15 +110,6 @@ class Timelines:
         data = words[: bounds[-1] // 8].tobytes()
         names = self._keys(HEAD, self._index.keys[slots]) + self._keys(PAGE, pages[:count, :1].astype(">u8"))
         return zip(names, [data[start:end] or None for start, end in pairwise(bounds)], strict=True)
-
-    def _run(self, reads: Numbers, slots: Slots, *columns: Any) -> tuple[Numbers, NDArray[np.uint8]]:
-        out, marks = np.empty((len(reads), slots.shape[1])), np.zeros(slots.shape, np.uint8)
-        row = 0
-        while row < slots.shape[1]:
-            self._reserve(ROOM_PER_EVENT * len(slots))
-            state = self._arena, self._heads, self._dirty, self._rules
-            row = advance(*state, reads, slots, *columns, out, marks, row)  # type: ignore[call-arg]
-        return out, marks
 
     def _reset(self, last_page: float) -> None:
         self._index = Index()

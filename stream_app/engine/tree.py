@@ -37,11 +37,14 @@ from stream_app.engine.summary import (
     LAST_TIME,
     NOTHING,
     Summary,
+    Walk,
     load,
     merge,
     of_event,
     of_events,
+    of_walk,
     save,
+    walk_back,
 )
 from stream_app.jit import int64, subroutine
 
@@ -59,12 +62,24 @@ def plant(arena: Numbers, height: int, words: int) -> int:
 @subroutine
 def between(arena: Numbers, trunk: int, low: float, high: float, detailed: bool) -> Summary:
     """Summarise the events in the tree with a time in [low, high]."""
+    walk, newer = descend(arena, trunk, low, high, detailed)
+    return merge(of_walk(arena, walk_back(arena, walk, low), detailed), newer, detailed)
+
+
+@subroutine
+def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool) -> tuple[Walk, Summary]:
+    """The start of a walk in the leaf that `low` cuts through, and the later events up to `high`."""
     node, height = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT)
     found, waiting = NOTHING, 0
     entry = node + ENTRIES + whole(arena, node + USED)
     while True:  # from the newest entry back, descending only into children that an edge cuts through
         if height == 0:
-            found = merge(of_events(arena, node + ENTRIES, entry, low, high, detailed), found, detailed)
+            while entry > node + ENTRIES and arena[uint64(entry - EVENT_WORDS)] > high:
+                entry -= EVENT_WORDS
+            walk = node + ENTRIES, entry, entry, 0.0
+            if waiting == 0:
+                return walk, found
+            found = merge(of_walk(arena, walk_back(arena, walk, low), detailed), found, detailed)
         else:
             entry -= CHILD_WORDS
             while entry > node and arena[uint64(entry + FIRST_TIME)] > high:
@@ -85,7 +100,7 @@ def between(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
                 entry = node + ENTRIES + whole(arena, node + USED)
                 continue
         if waiting == 0:
-            return found
+            return (int64(0), int64(0), int64(0), 0.0), found
         waiting -= 1
         place = PATH + 3 * waiting
         node, entry, height = whole(arena, place), whole(arena, place + 1), whole(arena, place + 2)
@@ -161,7 +176,7 @@ def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
     while stop < start + whole(arena, leaf + USED) and arena[uint64(stop)] < horizon:
         stop += EVENT_WORDS
     if stop > start:
-        _fold(arena, trunk, of_events(arena, start, stop, -math.inf, math.inf, detailed), detailed)
+        _fold(arena, trunk, of_events(arena, start, stop, detailed), detailed)
         _remove_first(arena, leaf, stop - start)
 
 
@@ -228,7 +243,7 @@ def _describe(arena: Numbers, entry: int, node: int, height: int, detailed: bool
     start, stop = node + ENTRIES, node + ENTRIES + whole(arena, node + USED)
     summary = NOTHING
     if height == 0:
-        summary = of_events(arena, start, stop, -math.inf, math.inf, detailed)
+        summary = of_events(arena, start, stop, detailed)
     else:
         for at in range(start, stop, CHILD_WORDS):
             summary = merge(summary, load(arena, at), detailed)
