@@ -15,23 +15,27 @@ PANELS = {
     "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "monitor"],
 }
 
-app = typer.Typer(
-    help="Score transactions on what was known up to them, and on nothing else.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.callback()(lambda: None)
-for panel, names in PANELS.items():
-    for name in names:
-        app.command(rich_help_panel=panel)(getattr(import_module(f"hitherto.commands.{name}"), name))
+
+def application(wanted: str = "") -> typer.Typer:
+    """With the wanted command alone, since building the others would delay its start; or else with all."""
+    app = typer.Typer(
+        help="Score transactions on what was known up to them, and on nothing else.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(lambda: None)
+    panels = {name: panel for panel, names in PANELS.items() for name in names}
+    for name in [wanted] if wanted in panels else panels:
+        app.command(rich_help_panel=panels[name])(getattr(import_module(f"hitherto.commands.{name}"), name))
+    return app
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports and batches make many objects, and few cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:
-        app(prog_name="hitherto")
+        application(*sys.argv[1:2])(prog_name="hitherto")
     except HithertoError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

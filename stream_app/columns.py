@@ -74,7 +74,10 @@ class Text:
         values = self._values
         if not isinstance(values, list):
             data = values.str.join().cast(bytes).item() if len(values) else b""  # type: ignore[arg-type]
-            lengths = values.str.len_bytes().cast(int).fill_null(-1).to_numpy(writable=True)
+            sizes = values.str.len_bytes()
+            lengths = (
+                (sizes.cast(int).fill_null(-1) if sizes.has_nulls() else sizes).to_numpy().astype(np.int64)
+            )
         elif None not in values and (joined := "".join(cast("list[str]", values))).isascii():
             data = joined.encode()
             lengths = np.fromiter(map(len, cast("list[str]", values)), np.int64, len(values))

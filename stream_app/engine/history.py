@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from itertools import chain
 
@@ -52,6 +52,7 @@ class History:
         self._derived = {name: expression for name, expression in spec.expressions.items() if name in needed}
         self._cache_bytes = self._limit_bytes = cache_bytes if store else np.inf
         self._evicting = False
+        self._threads = ThreadPoolExecutor(os.cpu_count(), "series")  # they start on first use
 
     @property
     def full(self) -> bool:
@@ -97,8 +98,8 @@ class History:
     def _run_steps(self, work: Work) -> None:
         steps = self._steps
         if length(work.batch) >= _THREADED_ROWS:
-            with ThreadPoolExecutor(os.cpu_count()) as threads:
-                running = [threads.submit(s.run, work, self._dictionary) for s in steps if s.independent]
+            running = [self._threads.submit(s.run, work, self._dictionary) for s in steps if s.independent]
+            wait(running)
             for future in running:
                 future.result()
             steps = [step for step in steps if not step.independent]

@@ -15,6 +15,7 @@ A = TypeVar("A", bound=np.ndarray)
 
 _LOW = uint64(0xFFFFFFFF)
 _HALF = uint64(32)
+_LARGE = 1 << 21  # keys; a smaller table grows in longer steps
 _AHEAD = 16  # rows between asking memory for a bucket and reading it
 
 
@@ -43,8 +44,8 @@ class Index:
         """Fill in each key's slot, giving new keys the next ones. A missing key gets -1."""
         needed = self.count + len(keys)
         self.keys = with_room(self.keys, self.count, needed)
-        if 5 * needed > 4 * len(self._buckets):
-            size = 1 << (needed * 3 // 2).bit_length()
+        if 5 * needed > 3 * len(self._buckets):
+            size = 1 << (needed * (4 if needed < _LARGE else 2)).bit_length()
             old, self._buckets = self._buckets, np.zeros(size, uint64)
             _rehash(old, self._buckets)
         self.count = _locate(self._buckets, self.keys, self.count, self._horizon, keys, slots)

@@ -4,13 +4,13 @@ import polars as pl
 from typer.testing import CliRunner
 
 import hitherto
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.errors import InputError
 
 
 def test_the_demo_reports_what_score_gives_on_its_files(tmp_path):
     ran = CliRunner().invoke(
-        app, ["demo", "--rows", "30000", "--folder", str(tmp_path)], catch_exceptions=False
+        application(), ["demo", "--rows", "30000", "--folder", str(tmp_path)], catch_exceptions=False
     )
     unseen = pl.read_csv(tmp_path / "unseen.csv").height
     scores = hitherto.score([tmp_path / "history.parquet", tmp_path / "unseen.csv"], tmp_path / "model")
@@ -25,5 +25,7 @@ def test_the_demo_reports_what_score_gives_on_its_files(tmp_path):
 
 def test_the_demo_leaves_a_used_folder_alone(tmp_path):
     (tmp_path / "unseen.csv").write_text("mine")
-    assert isinstance(CliRunner().invoke(app, ["demo", "--folder", str(tmp_path)]).exception, InputError)
+    assert isinstance(
+        CliRunner().invoke(application(), ["demo", "--folder", str(tmp_path)]).exception, InputError
+    )
     assert (tmp_path / "unseen.csv").read_text() == "mine"

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.errors import InputError
 from stream_app.spec import load_spec
 
@@ -27,7 +27,7 @@ EXPORT = pl.DataFrame(
 
 
 def hitherto(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    return CliRunner().invoke(application(), list(map(str, words)), catch_exceptions=False)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.errors import InputError
 from training.files import blocks, order
 
@@ -39,7 +39,7 @@ HEADER = "id,at,account,amount,fraud"
 
 
 def hitherto(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    return CliRunner().invoke(application(), list(map(str, words)), catch_exceptions=False)
 
 
 @pytest.fixture

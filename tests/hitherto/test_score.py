@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.errors import InputError
 from stream_app.model import Model
 from tests import shop
@@ -36,9 +36,9 @@ def run(folder, command, output):
         "-o",
         output,
     ]
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stderr, pl.read_parquet(
-        output
-    )
+    return CliRunner().invoke(
+        application(), list(map(str, words)), catch_exceptions=False
+    ).stderr, pl.read_parquet(output)
 
 
 def test_scores_are_added_to_replays_columns_and_the_rules_are_summed_up(folder, tmp_path):

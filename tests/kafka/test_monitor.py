@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.columns import LABEL, TIME, length
 from stream_app.errors import CheckFailed, InputError
 from stream_app.kafka.clients import append, open_producer
@@ -29,7 +29,7 @@ def model(tmp_path_factory):
 def monitor(cluster, topics):
     def run(model, *options):
         arguments = ["monitor", "--model", str(model.path), "--broker", cluster.broker, "--app", topics.app]
-        return CliRunner().invoke(app, [*arguments, *options])
+        return CliRunner().invoke(application(), [*arguments, *options])
 
     return run
 

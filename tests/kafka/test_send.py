@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.scorer import Scorer
 from tests import shop
 from tests.kafka.workers import Workers, create_topic, read_json, read_topic
@@ -31,7 +31,7 @@ def send(broker, topics, frame, tmp_path, monkeypatch):
     (tmp_path / "shop.toml").write_text(shop.SPEC)
     command = ["send", "payments.csv", "--spec", "shop.toml", "--reference", "accounts=accounts.csv"]
     command += ["--broker", broker, "--app", topics.app]
-    return lambda *options: CliRunner().invoke(app, [*command, *options], catch_exceptions=False)
+    return lambda *options: CliRunner().invoke(application(), [*command, *options], catch_exceptions=False)
 
 
 @pytest.mark.parametrize("worker_first", [True, False])

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.columns import Text
 from stream_app.spec import load_spec, parse_spec
 from training.audit.alone import restating
@@ -141,7 +141,7 @@ def test_frauds_at_both_extremes_restate_the_label():
 
 def test_the_command_names_paysims_emptied_accounts(shared):
     data = shared / "data/paysim/all_frauds_743_steps.csv"
-    result = CliRunner().invoke(app, ["audit", str(data), "--spec", "paysim-full", "--json"])
+    result = CliRunner().invoke(application(), ["audit", str(data), "--spec", "paysim-full", "--json"])
     leaks = [found for found in json.loads(result.stdout)["findings"] if found["level"] == "leak"]
     assert result.exit_code == 1
     assert ["amount_to_oldbalanceOrg_ratio"] in [found["features"] for found in leaks]

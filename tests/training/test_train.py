@@ -7,7 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.svm import LinearSVC
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from stream_app.columns import concat
 from stream_app.errors import CheckFailed, InputError
 from stream_app.model import Model
@@ -150,12 +150,12 @@ def test_a_leak_heads_the_output_and_fails_the_command_until_accepted(frame, tmp
     spec, out = tmp_path / "spec.toml", tmp_path / "model"
     command = ["train", str(tmp_path / "data.parquet"), "--spec", str(spec), "-o", str(out)]
     spec.write_text(QUICK)
-    result = CliRunner().invoke(app, command)
+    result = CliRunner().invoke(application(), command)
     assert isinstance(result.exception, CheckFailed)
     assert result.stdout.startswith("leak: isFlaggedFraud: restates the label")
     assert Model.load(out).metrics["findings"][0] == result.stdout.splitlines()[0]
     spec.write_text(QUICK + '[audit]\naccept = ["isFlaggedFraud"]')
-    assert CliRunner().invoke(app, command).exit_code == 0
+    assert CliRunner().invoke(application(), command).exit_code == 0
 
 
 def test_the_report_starts_with_findings_and_keeps_users_text_as_text(frame, tmp_path):

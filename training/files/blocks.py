@@ -7,7 +7,7 @@ from typing import IO, cast
 
 from stream_app.errors import InputError
 
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 6 << 20
 MAX_LINE_BYTES = 1 << 20
 ENCODING_ADVICE = 'name the encoding under [input] in the spec, such as `encoding = "cp1252"` or "utf-16"'
 

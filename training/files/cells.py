@@ -1,5 +1,6 @@
 """Kernels over blocks of CSV. A block always ends with a line feed."""
 
+import nanoarrow
 import numpy as np
 import polars as pl
 from numpy import uint64
@@ -40,10 +41,17 @@ def split_plain(
     if not _split(data, ord(delimiter), roles, numbers, spans):
         return None
     columns = {place: pl.Series(values) for place, values in zip(sorted(numeric), numbers, strict=True)}
-    lines = np.empty(len(block), np.uint8)
-    for place, cells in zip(sorted(textual), spans, strict=True):
-        columns[place] = pl.read_lines(lines[: _one_per_line(data, cells, lines)].tobytes()).to_series()
-    return columns
+    return columns | {
+        place: _strings(data, cells) for place, cells in zip(sorted(textual), spans, strict=True)
+    }
+
+
+def _strings(data: Bytes, spans: np.ndarray) -> pl.Series:
+    """Polars' own readers would queue behind the threads that write the output."""
+    joined, offsets = np.empty(len(data), np.uint8), np.zeros(len(spans) + 1, np.int64)
+    _join(data, spans, joined, offsets)
+    buffers = [None, offsets, joined[: offsets[-1]].copy()]
+    return pl.Series(nanoarrow.c_array_from_buffers(nanoarrow.large_string(), len(spans), buffers))
 
 
 @kernel
@@ -91,19 +99,18 @@ def _split(data: Bytes, delimiter: int, roles: Bytes, numbers: np.ndarray, spans
 
 
 @kernel
-def _one_per_line(data: Bytes, spans: np.ndarray, lines: Bytes) -> int:
+def _join(data: Bytes, spans: np.ndarray, joined: Bytes, offsets: NDArray[np.int64]) -> None:
     size = 0
     for row in range(len(spans)):
         start, length = spans[row, 0], spans[row, 1] - spans[row, 0]
-        if length <= 16 and max(start, size) + 16 <= len(data):  # one wide copy, and no branch to mispredict
+        if length <= 16 and start + 16 <= len(data):  # one wide copy, and no branch to mispredict
             for byte in range(16):
-                lines[uint64(size + byte)] = data[uint64(start + byte)]
+                joined[uint64(size + byte)] = data[uint64(start + byte)]
         else:
             for byte in range(length):
-                lines[uint64(size + byte)] = data[uint64(start + byte)]
-        size += int(length) + 1
-        lines[size - 1] = _NEWLINE
-    return size
+                joined[uint64(size + byte)] = data[uint64(start + byte)]
+        size += int(length)
+        offsets[row + 1] = size
 
 
 @kernel

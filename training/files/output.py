@@ -19,6 +19,7 @@ from stream_app.errors import InputError
 from training.files.formats import STANDARD_STREAM, Format, format_of
 
 _ROW_GROUP_ROWS = 1 << 16
+_WAITING_FRAMES = 3
 
 # A spreadsheet runs a cell that starts like this. Signed numbers are harmless.
 _FORMULA = r"^([=@\t\r]|[+-].*[^0-9. ])"
@@ -35,7 +36,7 @@ def open_output(path: Path | str) -> Iterator[Callable[[pl.DataFrame], None]]:
         return
     path = Path(path)
     form = format_of(str(path))
-    queue: Queue[pl.DataFrame | None] = Queue(1)
+    queue: Queue[pl.DataFrame | None] = Queue(_WAITING_FRAMES)
     with atomic(path) as file, ThreadPoolExecutor(1, "write") as thread:
         writing = thread.submit(_write, _drain(queue), file, path, form)
         try:

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from hitherto.cli import app
+from hitherto.cli import application
 from tests.kafka.live_app import models
 from tests.kafka.workers import Workers
 
@@ -20,7 +20,7 @@ def hitherto(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*words):
-        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        result = CliRunner().invoke(application(), list(map(str, words)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.stdout
 
