@@ -115,7 +115,7 @@ class Stream:
             failures = zip(positions.tolist(), errors, strict=True)
             rejected += [(row, error, "model_error") for row, error in failures if error]
             scored = take(scored, scored[ERROR].missing)
-        outcomes = encode_scores(self._spec, self.model.id, scored)
+        outcomes = list(encode_scores(self._spec, self.model.id, scored))
         for row, reason, cause in sorted(rejected):
             outcomes.insert(row, encode_reject(reason, payloads[row], None, None, cause=cause))
         return outcomes

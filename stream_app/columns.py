@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.keys import Keys, number_keys, text_keys
+from stream_app.packed import end_to_end
 
 if TYPE_CHECKING:
     import polars as pl
@@ -82,9 +83,7 @@ class Text:
             data = joined.encode()
             lengths = np.fromiter(map(len, cast("list[str]", values)), np.int64, len(values))
         else:
-            encoded = [None if value is None else value.encode() for value in values]
-            data = b"".join(filter(None, encoded))
-            lengths = np.array([-1 if value is None else len(value) for value in encoded], np.int64)
+            return end_to_end([None if value is None else value.encode() for value in values])
         return np.frombuffer(data, np.uint8), lengths
 
     @cached_property

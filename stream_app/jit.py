@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
@@ -67,3 +68,21 @@ def _prefetch(_context: Any, array: Any, index: Any) -> Any:
 
 prefetch = cast(Callable[[Any, int], None], _prefetch)
 """Inside a kernel: start fetching the element at a flat index of an array into the processor's cache."""
+
+
+@intrinsic
+def _copy_bytes(_context: Any, source: Any, start: Any, stop: Any, target: Any, to: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(array: int) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, arguments[array]).data
+            return builder.gep(data, [arguments[array + 1]])
+
+        size = builder.sub(arguments[2], arguments[1])
+        cgutils.raw_memcpy(builder, address(3), address(0), size, 1)
+        return builder.add(arguments[4], size)
+
+    return types.intp(source, types.intp, types.intp, target, types.intp), generate
+
+
+copy_bytes = cast(Callable[[Any, int, int, Any, int], int], _copy_bytes)
+"""Inside a kernel: copy `source[start:stop]` to a place in `target`, unchecked, and return where it ends."""

@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 from stream_app.columns import Columns, decode, length
 from stream_app.engine import History, join, pack
 from stream_app.errors import CheckFailed
+from stream_app.packed import pairs_in
 from stream_app.rocks import RocksStore
 from stream_app.spec import Spec
 from stream_app.worker import journal
@@ -55,7 +56,7 @@ async def replayed(layout: Layout, spec: Spec, entries: int) -> AsyncIterator[tu
 
 def _advance(replica: Replica, events: Columns) -> Columns:
     if replica.history.full:
-        replica.store.write(replica.history.changes())
+        replica.store.write(pairs_in(replica.history.changes()))
     return replica.history.advance(events) if length(events) else {}
 
 

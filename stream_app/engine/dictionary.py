@@ -6,6 +6,7 @@ import numpy as np
 
 from stream_app.columns import Numbers, Text
 from stream_app.engine.store import CODE_TO_TEXT, TEXT_TO_CODE, Change, Store
+from stream_app.packed import Run, run_of
 
 _BYTES_PER_ENTRY = 200
 
@@ -48,9 +49,9 @@ class Dictionary:
                 self._remember(bytes(text).decode(), code)  # type: ignore[arg-type]
         return Text([self._texts[code] if code > 0 else default if code else None for code in listed])
 
-    def changes(self) -> list[list[Change]]:
+    def changes(self) -> list[Run]:
         changes, self._changes = self._changes, []
-        return [changes, [(CODE_TO_TEXT, self._count.to_bytes(8))]] if changes else []
+        return [run_of([*changes, (CODE_TO_TEXT, self._count.to_bytes(8))])] if changes else []
 
     def _get(self, names: list[bytes]) -> list[bytes | None]:
         return self._store.get(names) if self._store and not self._all_cached else [None] * len(names)

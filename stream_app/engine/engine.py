@@ -10,6 +10,7 @@ from stream_app.engine.history import CACHE_BYTES, History
 from stream_app.engine.sequencer import Sequencer
 from stream_app.engine.store import SEQUENCER, Store, records_under
 from stream_app.expressions import with_derived
+from stream_app.packed import pairs_in
 from stream_app.spec import TEXT_KINDS, Spec
 
 
@@ -31,7 +32,7 @@ class Engine:
     def checkpoint(self) -> None:
         """Bring the store up to date, in one write."""
         if self._store:
-            self._store.write(chain(self._history.changes(), self._sequencer.changes()))
+            self._store.write(chain(pairs_in(self._history.changes()), self._sequencer.changes()))
 
 
 def derive(spec: Spec, batch: Columns, prior: Columns) -> Columns:

@@ -19,6 +19,7 @@ from stream_app.engine.store import DEFINITIONS, STATE_VERSION, Change, Store, c
 from stream_app.engine.timelines import Timelines
 from stream_app.errors import InputError
 from stream_app.expressions import with_derived
+from stream_app.packed import Run, run_of
 from stream_app.spec import TEXT_KINDS, Spec
 
 CACHE_BYTES = 256 << 20
@@ -87,13 +88,12 @@ class History:
                 prior[name] = self._dictionary.decode(prior[name], feature.default)  # type: ignore[arg-type]
         return prior
 
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> Iterator[Run]:
         """The records changed since the last call. All must be in the store before the next `advance`."""
         unsaved, self._unsaved = self._unsaved, []
         self._evicting |= self.full
-        return chain(
-            unsaved, chain.from_iterable(piece for cache in self._caches for piece in cache.changes())
-        )
+        pieces = chain.from_iterable(cache.changes() for cache in self._caches)
+        return chain([run_of(unsaved)], pieces) if unsaved else pieces
 
     def _run_steps(self, work: Work) -> None:
         steps = self._steps

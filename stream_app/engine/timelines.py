@@ -1,8 +1,8 @@
 """The timelines of every key of one series: a write-back cache over the store."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, pairwise
+from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,10 @@ from stream_app.engine.arena import (
     TRUNK_WORDS,
 )
 from stream_app.engine.index import Index, Slots, by_slot, with_room
-from stream_app.engine.store import COUNTERS, HEAD, PAGE, Change, Store
+from stream_app.engine.store import COUNTERS, HEAD, PAGE, Store
 from stream_app.errors import HithertoError
 from stream_app.keys import Keys
+from stream_app.packed import Packed, Run
 
 _COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
 _NO_READS = Reads.of([])
@@ -87,29 +88,33 @@ class Timelines:
                 self._swept = clocks[clocks > -np.inf][0]
         return out, marks
 
-    def changes(self) -> Iterator[Iterable[Change]]:
+    def changes(self) -> Iterator[Run]:
         """In pieces, since a whole cache takes several times its size as Python objects."""
         self._sweep()
         slots = np.flatnonzero(self._dirty[: self._index.count])
         slots = slots[np.argsort(self._index.keys[slots, 0].byteswap())]  # RocksDB writes sorted keys faster
         self._dirty[slots] = False
         for start in range(0, len(slots), _PIECE_KEYS):
-            yield self._records(slots[start : start + _PIECE_KEYS])
+            yield from self._records(slots[start : start + _PIECE_KEYS])
         counters = _COUNTERS.pack(self._arena[LAST_PAGE], self._swept)
         if counters != self._counters:
             self._counters = counters
-            yield [(COUNTERS + self._name, counters)]
+            yield [COUNTERS + self._name], [counters]
 
-    def _records(self, slots: Slots) -> Iterable[Change]:
+    def _records(self, slots: Slots) -> Iterator[Run]:
         used = int(self._arena[TOP])
         words = np.empty(used + EVENT_WORDS * len(slots))
         pages = np.empty((used // LEAF_WORDS, 2), np.int64)
         ends = np.empty(len(slots) + len(pages), np.int64)
         count = records.dump(self._arena, self._heads, slots, words, ends, pages)
-        bounds = [0, *(8 * ends[: len(slots) + count]).tolist()]
-        data = words[: bounds[-1] // 8].tobytes()
-        names = self._keys(HEAD, self._index.keys[slots]) + self._keys(PAGE, pages[:count, :1].astype(">u8"))
-        return zip(names, [data[start:end] or None for start, end in pairwise(bounds)], strict=True)
+        bounds = 8 * np.concatenate([[0], ends[: len(slots) + count]])
+        sizes = np.diff(bounds)
+        values = Packed(
+            words[: bounds[-1] // 8].view(np.uint8).copy(), bounds[:-1], np.where(sizes, sizes, -1)
+        )
+        yield Packed.of_array(self._names(HEAD, self._index.keys[slots])), values[: len(slots)]
+        if count:
+            yield Packed.of_array(self._names(PAGE, pages[:count, :1].astype(">u8"))), values[len(slots) :]
 
     def _reset(self, last_page: float) -> None:
         self._index = Index()
@@ -122,11 +127,12 @@ class Timelines:
         used = int(self._arena[TOP])
         self._arena = with_room(self._arena, used, used + words)
 
-    def _keys(self, kind: bytes, rows: np.ndarray) -> list[bytes]:
+    def _names(self, kind: bytes, rows: np.ndarray) -> np.ndarray:
+        """The store's key for each row, as an array of byte strings of one width."""
         width = rows.shape[1] * rows.itemsize
         names = np.empty((len(rows), 3 + width), np.uint8)
         names[:, :3], names[:, 3:] = list(kind + self._name), np.ascontiguousarray(rows).view(np.uint8)
-        return names.view(f"V{3 + width}").ravel().tolist()
+        return names.view(f"V{3 + width}").ravel()
 
     def _locate(self, keys: Keys, slots: Slots) -> None:
         before = self._index.count
@@ -138,7 +144,7 @@ class Timelines:
         self._heads[2 * before : 2 * after] = EMPTY
         if self._store and not self._all_cached:
             order = before + np.argsort(self._index.keys[before:after, 0].byteswap())
-            found = self._store.get(self._keys(HEAD, self._index.keys[order]))
+            found = self._store.get(self._names(HEAD, self._index.keys[order]).tolist())
             if any(found):
                 stored = order[np.fromiter(map(bool, found), bool, len(found))]
                 self._load(self._store, np.column_stack([stored, np.full(len(stored), -1)]), found)
@@ -154,9 +160,8 @@ class Timelines:
             wanted = np.empty((len(words) // CHILD_WORDS, 2), np.int64)
             self._reserve(len(values) * (TRUNK_WORDS + ENTRIES + BRANCH_WORDS))
             targets = wanted[: records.load(self._arena, self._heads, targets, words, ends, wanted)]
-            found = (
-                store.get(self._keys(PAGE, self._arena[targets[:, :1]].astype(">u8"))) if len(targets) else []
-            )
+            pages = self._names(PAGE, self._arena[targets[:, :1]].astype(">u8"))
+            found = store.get(pages.tolist()) if len(pages) else []
 
     def _sweep(self) -> None:
         """Retire idle keys in the store, a stretch at a time, faster than new keys arrive."""

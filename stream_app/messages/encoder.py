@@ -1,10 +1,9 @@
 """The messages that Hitherto writes: scores, rejects, and input events for `send`."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,8 +11,10 @@ import numpy as np
 from stream_app.columns import AT, LATE, TIME, Column, Columns, Text
 from stream_app.messages.fields import FEW
 from stream_app.messages.layout import Layout, struct_type
+from stream_app.messages.template import GAP, Template
 from stream_app.messages.times import format_times
-from stream_app.spec import FRAUDS, REPORTED_AT, Spec
+from stream_app.packed import Packed
+from stream_app.spec import FRAUDS, REPORTED_AT, TEXT_KINDS, Spec
 
 MAX_REJECT_BYTES = 900_000
 
@@ -21,7 +22,7 @@ _encode = msgspec.json.Encoder().encode
 _BOOLS = np.array([False, True, None])
 _WHOLE = {"bool": bool, "count": int}
 _COUNTS = ("count", "distinct", "seen")
-_ADDED = ("decision", "reasons", "shadow_score", "shadow_decision")
+_ADDED = {"decision": "category", "reasons": "json", "shadow_score": "number", "shadow_decision": "category"}
 
 
 def encode_scores(
@@ -30,25 +31,16 @@ def encode_scores(
     scored: Columns,
     partitions: Sequence[int] | np.ndarray | None = None,
     offsets: Sequence[int] | np.ndarray | None = None,
-) -> list[bytes]:
+) -> Packed:
     """One score message for each row that the scorer returned. Floats read back to the same bits."""
-    kinds = _feature_kinds(spec)
-    sources: Iterable[Any] = repeat(None)
-    if partitions is not None and offsets is not None:
-        positions = [np.asarray(column, np.int64).tolist() for column in (partitions, offsets)]
-        sources = map(_struct(("partition", "offset")), *positions)
-    message = {
-        "id": scored[spec.events.id].to_list() if spec.events.id else repeat(None),
-        "score": scored["score"].tolist(),
-        **{name: _plain(scored[name], "") for name in _ADDED if name in scored},
-        "model": repeat(model_id),
-        "source": sources,
-        LATE: _plain(scored[LATE], "bool"),
-        "features": _objects({name: _plain(scored[name], kind) for name, kind in kinds.items()}),
-    }
-    if "reasons" in message:
-        message["reasons"] = [text and msgspec.Raw(text) for text in message["reasons"]]
-    return list(map(_encode, _objects(message)))
+    located = partitions is not None and offsets is not None
+    form = _score_form(spec, model_id, tuple(filter(scored.__contains__, _ADDED)), located)
+    cells = np.concatenate([scored[name] for name in form.numbers]).tolist()
+    for name, kind in form.others:
+        cells += _plain(scored[name], kind)
+    if located:
+        cells += np.array([partitions, offsets], np.int64).ravel().tolist()
+    return form.template.fill(cells, np.array([scored[name] for name in form.flags]))
 
 
 def encode_events(spec: Spec, stream: str, batch: Columns) -> list[bytes]:
@@ -60,7 +52,8 @@ def encode_events(spec: Spec, stream: str, batch: Columns) -> list[bytes]:
         message[key_for(time.fields)] = format_times(batch[TIME])
     if stream == FRAUDS:
         message[key_for([REPORTED_AT])] = format_times(batch[AT])
-    return list(map(_encode, _objects(message)))
+    record = struct_type([f"f{number}" for number in range(len(message))], list(message))
+    return list(map(_encode, map(record, *message.values())))
 
 
 def encode_reject(
@@ -92,7 +85,43 @@ def original_payload(reject: bytes) -> bytes | None:
     return None if message["payload"] is None else message["payload"].encode()
 
 
+class _ScoreForm(NamedTuple):
+    """A template, and the columns that fill it. The source's partition and offset follow the `others`."""
+
+    template: Template
+    numbers: list[str]
+    others: list[tuple[str, str]]
+    flags: list[str]
+
+
 @lru_cache(maxsize=16)
+def _score_form(spec: Spec, model_id: str, added: tuple[str, ...], located: bool) -> _ScoreForm:
+    features = _feature_kinds(spec)
+    message = {
+        "id": GAP if spec.events.id else None,
+        **dict.fromkeys(["score", *added], GAP),
+        "model": model_id,
+        "source": {"partition": GAP, "offset": GAP} if located else None,
+        LATE: GAP,
+        "features": dict.fromkeys(features, GAP),
+    }
+    gaps = [(spec.events.id, "id")] if spec.events.id else []
+    gaps += [("score", "number"), *((name, _ADDED[name]) for name in added)]
+    gaps += [("", "source")] * (2 * located) + [(LATE, "bool"), *features.items()]
+
+    def places(*kinds: str) -> list[int]:
+        return [place for place, (_, kind) in enumerate(gaps) if kind in kinds]
+
+    numbers, flags = places("number"), places("bool")
+    others = places("count", "time", "json", *TEXT_KINDS)
+    return _ScoreForm(
+        Template(message, numbers + others + places("source"), flags),
+        [gaps[place][0] for place in numbers],
+        [gaps[place] for place in others],
+        [gaps[place][0] for place in flags],
+    )
+
+
 def _feature_kinds(spec: Spec) -> dict[str, str]:
     """What a score's `features` holds: the fields that the model reads, and every feature."""
     names = [*(name for name in spec.model.inputs if name in spec.fields), *spec.features]
@@ -100,19 +129,12 @@ def _feature_kinds(spec: Spec) -> dict[str, str]:
     return {name: spec.kinds[name] for name in names} | counts
 
 
-@lru_cache(maxsize=64)
-def _struct(keys: tuple[str, ...]) -> type:
-    return struct_type([f"f{number}" for number in range(len(keys))], keys)
-
-
-def _objects(columns: Mapping[str, Iterable[Any]]) -> Iterable[Any]:
-    return map(_struct(tuple(columns)), *columns.values()) if columns else repeat({})
-
-
 def _plain(column: Column, kind: str) -> list[Any]:
     """Python values for a column. msgspec writes NaN as null."""
     if isinstance(column, Text):
-        return column.to_list()
+        return (
+            [text and msgspec.Raw(text) for text in column.to_list()] if kind == "json" else column.to_list()
+        )
     if kind == "time":
         return format_times(column)
     if kind in _WHOLE and len(column) < FEW:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_app.jit import kernel
+from stream_app.packed import end_to_end
 
 MAX_RECORD_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -39,10 +40,9 @@ def parse(
 ) -> tuple[list[Any], list[Reject]]:
     """The records of the payloads that are JSON objects, in order, and a reject for each of the others."""
     present = [payload or b"" for payload in payloads]
-    sizes = np.fromiter(map(len, present), np.int64, len(present))
     marks = np.empty(len(present), np.uint8)
     rejects: dict[int, Reject] = {}
-    if _screen(np.frombuffer(b"".join(present), np.uint8), sizes, marks):
+    if _screen(*end_to_end(present), marks):
         for row in marks.nonzero()[0].tolist():
             if refusal := _refusal(present[row], marks[row]):
                 rejects[row], present[row] = Reject(row, *refusal), b""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from stream_app.kafka.cluster import Cluster
+from stream_app.packed import pairs_in
 from stream_app.worker.errors import Halted, StateDamaged
 from stream_app.worker.layout import TOMBSTONE_LIFE_MS
 from stream_app.worker.overrides.store import TablePartition
@@ -36,8 +37,8 @@ async def follow(cluster: Cluster, table: TablePartition, beat: Callable[[], Non
 
 def update(table: TablePartition, committed: Outbox) -> None:
     """Apply the table's share of a transaction that has just committed."""
-    if records := committed.records.get(table.changelog):
-        table.apply(zip(*records, strict=True), committed.ends[table.changelog])
+    if runs := committed.records.get(table.changelog):
+        table.apply(pairs_in(runs), committed.ends[table.changelog])
 
 
 async def _resume_offset(reader: Reader, table: TablePartition) -> int:

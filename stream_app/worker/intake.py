@@ -11,6 +11,7 @@ import numpy as np
 from stream_app.columns import AT, STREAM, Columns, concat, encode, length, take
 from stream_app.engine import Sequencer
 from stream_app.engine.store import SEQUENCER, records_under
+from stream_app.packed import run_of
 from stream_app.worker import journal
 from stream_app.worker.commands import Commands
 from stream_app.worker.context import Context
@@ -88,7 +89,8 @@ class Intake:
             self._journalled = position.serving
         if entry or cut.offsets != position.offsets:
             position.offsets = cut.offsets
-            outbox.change(self.table.changelog, [*self._sequencer.changes(), (POSITION_KEY, dump(position))])
+            changes = [*self._sequencer.changes(), (POSITION_KEY, dump(position))]
+            outbox.add(self.table.changelog, *run_of(changes))
         return entry, events
 
     def _admit_live(self, cut: Cut, outcomes: Outcomes) -> tuple[Columns, list[bytes | None]]:

@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 from stream_app.columns import Columns, take
 from stream_app.engine import derive
 from stream_app.messages import encode_events, encode_reject, encode_scores
+from stream_app.packed import Packed
 from stream_app.scorer import ERROR, SCORE, Scorer
 from stream_app.spec import TRANSACTIONS
 from stream_app.web.observer import Observer
@@ -24,7 +25,7 @@ MAX_SCORE_BYTES = 900_000
 class Scored(NamedTuple):
     rows: Columns
     keys: list[bytes | None]
-    messages: list[bytes]
+    messages: Packed
     failed: Columns  # the rows on which the model raised, or whose message is too large
     failed_keys: list[bytes | None]
 
@@ -34,14 +35,12 @@ def score(scorer: Scorer, events: Columns, prior: Columns, keys: list[bytes | No
     model = scorer.model
     rows = scorer.score(derive(model.spec, events, prior))
     messages = encode_scores(model.spec, model.id, rows, rows[PARTITION], rows[OFFSET])
-    bad = np.isnan(rows[SCORE])
-    if max(map(len, messages)) > MAX_SCORE_BYTES:  # Kafka would refuse it at every attempt
-        bad |= np.array([len(message) > MAX_SCORE_BYTES for message in messages])
+    bad = np.isnan(rows[SCORE]) | (messages.sizes > MAX_SCORE_BYTES)  # Kafka would refuse it at every attempt
     if not bad.any():
         return Scored(rows, keys, messages, {}, [])
     kept, failed = np.flatnonzero(~bad), np.flatnonzero(bad)
     return Scored(
-        take(rows, kept), _pick(keys, kept), _pick(messages, kept), take(rows, failed), _pick(keys, failed)
+        take(rows, kept), _pick(keys, kept), messages[kept], take(rows, failed), _pick(keys, failed)
     )
 
 
@@ -61,7 +60,7 @@ class Outcomes:
             keys, messages = scored.keys, scored.messages
             if len(distinct) > 1:
                 rows = np.flatnonzero(partitions == number)
-                keys, messages = _pick(keys, rows), _pick(messages, rows)
+                keys, messages = _pick(keys, rows), messages[rows]
             self.outbox.add(self._layout.outcome(SCORES, int(number)), keys, messages)
         self._scored.append(scored.rows)
 

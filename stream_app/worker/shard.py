@@ -4,6 +4,7 @@ import time
 
 from stream_app.columns import Columns, length
 from stream_app.engine import History
+from stream_app.packed import Packed
 from stream_app.worker.context import Context
 from stream_app.worker.errors import Halted
 from stream_app.worker.overrides.store import TablePartition
@@ -48,9 +49,10 @@ class Shard:
             self._saved_at = time.monotonic()
         elif self._unsaved >= enough or self.history.full or time.monotonic() - self._saved_at > CHECKPOINT_S:
             changelog, (keys, size) = self.table.changelog, self.table.size()
-            outbox.change(changelog, list(self.history.changes()))
-            values = list(filter(None, outbox.records[changelog][1]))
-            keys, size = keys + len(values), size + sum(map(len, values))
+            for names, values in self.history.changes():
+                outbox.add(changelog, names, packed := Packed.of(values))
+                written = packed.sizes[packed.sizes > 0]
+                keys, size = keys + len(written), size + int(written.sum())
             saved = Checkpoint(self.entries, self.journal_offset, keys, size)
             outbox.add(changelog, [CHECKPOINT_KEY], [dump(saved)])
             self._saved_entries, self._saved_at, self._unsaved = self.entries, time.monotonic(), 0

@@ -11,13 +11,12 @@ After any failure in steps 4 and 5 the stage starts again from step 1.
 """
 
 import asyncio
-from collections.abc import Iterable
-from operator import itemgetter
 from typing import Self
 
 from aiokafka import TopicPartition
 
 from stream_app.kafka.cluster import Cluster
+from stream_app.packed import Items, Packed, Run
 from stream_app.worker.errors import CommitUncertain
 from stream_app.worker.overrides.producer import BatchProducer
 
@@ -29,18 +28,11 @@ class Outbox:
     """The records of one transaction."""
 
     def __init__(self) -> None:
-        self.records: dict[TopicPartition, tuple[list[bytes | None], list[bytes | None]]] = {}
+        self.records: dict[TopicPartition, list[Run]] = {}
         self.ends: dict[TopicPartition, int] = {}  # once sent: the offset after each partition's last record
 
-    def add(
-        self, partition: TopicPartition, keys: Iterable[bytes | None], values: Iterable[bytes | None]
-    ) -> None:
-        all_keys, all_values = self.records.setdefault(partition, ([], []))
-        all_keys += keys
-        all_values += values
-
-    def change(self, changelog: TopicPartition, changes: list[tuple[bytes, bytes | None]]) -> None:
-        self.add(changelog, map(itemgetter(0), changes), map(itemgetter(1), changes))
+    def add(self, partition: TopicPartition, keys: Items, values: Items) -> None:
+        self.records.setdefault(partition, []).append((keys, values))
 
 
 class Transactions:
@@ -82,8 +74,8 @@ class Transactions:
             self._topics |= topics
         await self._producer.begin_transaction()
         sent = {
-            partition: self._producer.enqueue(partition, *records)
-            for partition, records in outbox.records.items()
+            partition: self._producer.enqueue(partition, *map(Packed.joined, zip(*runs, strict=True)))
+            for partition, runs in outbox.records.items()
         }
         # aiokafka would commit even though a batch had failed, so look at each one first.
         await asyncio.gather(*(future for batches in sent.values() for future, _ in batches))

@@ -6,7 +6,7 @@ import polars as pl
 from numpy import uint64
 from numpy.typing import NDArray
 
-from stream_app.jit import kernel
+from stream_app.jit import copy_bytes, kernel
 
 Bytes = NDArray[np.uint8]
 
@@ -100,17 +100,8 @@ def _split(data: Bytes, delimiter: int, roles: Bytes, numbers: np.ndarray, spans
 
 @kernel
 def _join(data: Bytes, spans: np.ndarray, joined: Bytes, offsets: NDArray[np.int64]) -> None:
-    size = 0
     for row in range(len(spans)):
-        start, length = spans[row, 0], spans[row, 1] - spans[row, 0]
-        if length <= 16 and start + 16 <= len(data):  # one wide copy, and no branch to mispredict
-            for byte in range(16):
-                joined[uint64(size + byte)] = data[uint64(start + byte)]
-        else:
-            for byte in range(length):
-                joined[uint64(size + byte)] = data[uint64(start + byte)]
-        size += int(length)
-        offsets[row + 1] = size
+        offsets[row + 1] = copy_bytes(data, spans[row, 0], spans[row, 1], joined, offsets[row])
 
 
 @kernel

@@ -2,17 +2,14 @@
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Iterator
-from itertools import count, repeat
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
-BATCH_BYTES = 900_000
-RECORD_OVERHEAD_BYTES = 20
-FIRST_GUESS = 1000  # records in a batch
+from stream_app.packed import Packed
+from stream_app.worker.overrides.batches import batches_of
+
 METADATA_PAUSE_S = 0.2
 
 # A broker finishes a transaction just after acknowledging it, and refuses the next one until then.
@@ -22,8 +19,7 @@ sender.BACKOFF_OVERRIDE = 0.001
 
 class BatchProducer(AIOKafkaProducer):
     def __init__(self, **options: Any) -> None:
-        # `enqueue` decides where a batch ends, so the builder must never refuse a record.
-        super().__init__(**options, max_batch_size=1 << 30)
+        super().__init__(**options)
         self._update_metadata, self.client._metadata_update = self.client._metadata_update, self._paced
         self._next_update = 0.0
 
@@ -34,20 +30,13 @@ class BatchProducer(AIOKafkaProducer):
         return await self._update_metadata(*arguments)
 
     def enqueue(
-        self, partition: TopicPartition, keys: list[bytes | None], values: list[bytes | None]
+        self, partition: TopicPartition, keys: Packed, values: Packed
     ) -> list[tuple[asyncio.Future[Any], int]]:
         """Queue records without a Python call for each. Returns each batch's future and record count."""
-        timestamp_ms = int(time.time() * 1000)
-        batches = []
-        for rows in _batch_rows(keys, values):
-            builder = self.create_batch()
-            appended = map(
-                builder._builder.append, count(), repeat(timestamp_ms), keys[rows], values[rows], repeat([])
-            )
-            deque(appended, maxlen=0)
-            size = builder._relative_offset = rows.stop - rows.start
-            batches.append((self._message_accumulator._append_batch(builder, partition).future, size))
-        return batches
+        return [
+            (self._message_accumulator._append_batch(batch, partition).future, batch.record_count())
+            for batch in batches_of(keys, values)
+        ]
 
     async def abandon(self) -> None:
         """Stop at once. `stop` would first wait for unsent records, for ever if the broker is away."""
@@ -58,16 +47,3 @@ class BatchProducer(AIOKafkaProducer):
                 await asyncio.sleep(0)
             await asyncio.gather(task, return_exceptions=True)
         await self.client.close()
-
-
-def _batch_rows(keys: list[bytes | None], values: list[bytes | None]) -> Iterator[slice]:
-    """Runs of records that stay within BATCH_BYTES; a larger record goes alone."""
-    start, guess = 0, FIRST_GUESS
-    while start < len(keys):
-        rows = slice(start, min(start + guess, len(keys)))
-        size = sum(map(len, filter(None, keys[rows]))) + sum(map(len, filter(None, values[rows])))
-        size += (taken := rows.stop - start) * RECORD_OVERHEAD_BYTES
-        guess = max(1, int(0.9 * taken * BATCH_BYTES / size))
-        if size <= BATCH_BYTES or taken == 1:
-            yield rows
-            start = rows.stop

@@ -7,6 +7,7 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
+from stream_app.packed import run_of
 from stream_app.worker import changelog
 from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone, StateDamaged
 from stream_app.worker.overrides.app import App
@@ -24,7 +25,7 @@ def partition(broker, topics):
 
 def outbox_of(partition, *changes):
     outbox = Outbox()
-    outbox.change(partition, list(changes))
+    outbox.add(partition, *run_of(changes))
     return outbox
 
 

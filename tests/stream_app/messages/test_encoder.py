@@ -81,7 +81,7 @@ def test_a_message_does_not_depend_on_the_rest_of_its_batch():
     keyless = scored() | {"payments": np.array([2.0, np.nan])}
     for rows in (scored(), keyless):
         alone = [encode_scores(PLAIN, "m1", take(rows, slice(row, row + 1)))[0] for row in range(2)]
-        assert encode_scores(PLAIN, "m1", concat([rows] * 50)) == alone * 50
+        assert list(encode_scores(PLAIN, "m1", concat([rows] * 50))) == alone * 50
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from stream_app.errors import InputError
+from stream_app.packed import pairs_in
 from stream_app.worker import journal
 from stream_app.worker.errors import Halted
 from stream_app.worker.records import Part, dump, load
@@ -15,7 +16,7 @@ def records_of(*messages):
     outbox = Outbox()
     for message in messages:
         journal.append(outbox, "partition", message)
-    pairs = zip(*outbox.records["partition"], strict=True)
+    pairs = pairs_in(outbox.records["partition"])
     return [SimpleNamespace(offset=offset, key=key, value=value) for offset, (key, value) in enumerate(pairs)]
 
 

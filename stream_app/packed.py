@@ -1,0 +1,80 @@
+"""Many byte strings in one buffer, which kernels can read and write."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, starmap
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Sizes = NDArray[np.int64]
+Items = Sequence[bytes | None]
+Run = tuple[Items, Items]  # the keys and the values of consecutive records
+
+
+def end_to_end(items: Items) -> tuple[Bytes, Sizes]:
+    """The items joined, and the size of each; -1 for None."""
+    try:
+        present = cast("Sequence[bytes]", items)
+        data, sizes = b"".join(present), np.fromiter(map(len, present), np.int64, len(items))
+    except TypeError:
+        data = b"".join(filter(None, items))
+        sizes = np.array([-1 if item is None else len(item) for item in items], np.int64)
+    return np.frombuffer(data, np.uint8), sizes
+
+
+class Packed(Sequence[Any]):
+    """Reads like a list of bytes, but makes an item only when it is asked for. A size of -1 is None."""
+
+    def __init__(self, data: Bytes, starts: Sizes, sizes: Sizes) -> None:
+        self.data, self.starts, self.sizes = data.view(), starts, sizes
+        self.data.setflags(write=False)  # or a kernel would be compiled once for each sort of array
+
+    @classmethod
+    def of(cls, items: Items) -> "Packed":
+        if isinstance(items, Packed):
+            return items
+        data, sizes = end_to_end(items)
+        present = np.maximum(sizes, 0)
+        return cls(data, present.cumsum() - present, sizes)
+
+    @classmethod
+    def of_array(cls, items: np.ndarray) -> "Packed":
+        """From byte strings of one width."""
+        width = items.itemsize
+        return cls(items.view(np.uint8), np.arange(len(items)) * width, np.full(len(items), width))
+
+    @classmethod
+    def joined(cls, runs: Sequence[Items]) -> "Packed":
+        parts = list(map(cls.of, runs))
+        if len(parts) == 1:
+            return parts[0]
+        shifts = accumulate((len(part.data) for part in parts), initial=0)
+        return cls(
+            np.concatenate([part.data for part in parts]),
+            np.concatenate([part.starts + shift for part, shift in zip(parts, shifts, strict=False)]),
+            np.concatenate([part.sizes for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, row: Any) -> Any:
+        """An item for a number; for a slice or an array of numbers, those items."""
+        if isinstance(row, slice | np.ndarray):
+            return Packed(self.data, self.starts[row].copy(), self.sizes[row].copy())
+        start, size = self.starts[row], self.sizes[row]
+        return None if size < 0 else self.data[start : start + size].tobytes()
+
+    def __iter__(self) -> Iterator[Any]:
+        data, spans = self.data.tobytes(), zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
+        return (None if size < 0 else data[start : start + size] for start, size in spans)
+
+
+def run_of(pairs: Sequence[tuple[bytes | None, bytes | None]]) -> Run:
+    return [key for key, _ in pairs], [value for _, value in pairs]
+
+
+def pairs_in(runs: Iterable[Run]) -> Iterator[tuple[Any, bytes | None]]:
+    return chain.from_iterable(starmap(zip, runs))
