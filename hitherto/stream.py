@@ -12,7 +12,7 @@ from hitherto.api import ModelLike, load
 from stream_app.columns import length, take
 from stream_app.engine import Engine
 from stream_app.errors import InputError, nearest
-from stream_app.messages import Decoded, Decoder, encode_reject, encode_scores
+from stream_app.messages import Decoded, Decoder, encode_reject, encode_scores, repeat_reason
 from stream_app.rocks import RocksStore
 from stream_app.scorer import ERROR, Scorer
 from stream_app.spec import FRAUDS, TRANSACTIONS
@@ -106,7 +106,7 @@ class Stream:
         rejected: list[tuple[int, str, str]] = [*rejects]
         rows, repeats = self._engine.process(batch)
         if len(repeats):
-            reason = f"{self._spec.events.id}: expected a new id, got a repeat"
+            reason = repeat_reason(self._spec)
             rejected += [(row, reason, "duplicate") for row in positions[repeats].tolist()]
             positions = np.delete(positions, repeats)
         scored = self._scorer.score(rows)

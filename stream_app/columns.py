@@ -26,6 +26,7 @@ AT = "_at"  # when the event takes effect: TIME, except that a fraud report take
 STREAM = "_stream"  # an index into Spec.streams
 LABEL = "_label"
 LABEL_TIME = "_label_time"
+PARTITION, OFFSET = "_partition", "_offset"  # of an event's input record, if it came from Kafka
 LATE = "late"
 
 Numbers = NDArray[np.float64]

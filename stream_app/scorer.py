@@ -26,7 +26,6 @@ class Scorer:
     def __init__(self, model: Model, shadow: Model | None = None) -> None:
         self.model, self.shadow = model, shadow
         self.kinds = {SCORE: "number", DECISION: "category", REASONS: "text"}
-        self.shadow_failures = 0
         self._policy = Policy(model)
         self._shadow = Shadow(shadow, model.spec) if shadow else None
         if shadow:
@@ -54,7 +53,6 @@ class Scorer:
             scored[SHADOW_SCORE] = outcomes[:, 0].copy()
             failed = np.isnan(outcomes[:, 0]).nonzero()[0]
             scored[SHADOW_DECISION] = _decision_text(outcomes[:, 1].astype(np.int64), failed)
-            self.shadow_failures += len(failed)
         return scored
 
 

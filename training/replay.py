@@ -11,12 +11,13 @@ import polars as pl
 from stream_app.columns import LABEL, STREAM, TIME, Columns, from_frame, keys_of, length, take, to_frame
 from stream_app.engine import Engine
 from stream_app.errors import InputError, nearest
+from stream_app.messages import repeat_reason
 from stream_app.rocks import RocksStore
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
 from training.files.convert import LINE
 from training.files.events import FILE, read_tables, with_references, with_reports
 from training.files.order import ORDER, OutOfOrder, merge, presorted, rebatch, sort
-from training.files.rejects import GOT, Rejects
+from training.files.rejects import Rejects
 from training.files.sources import STANDARD_INPUT, Source, Table, tables_in
 from training.files.threads import ahead
 from training.progress import progress
@@ -110,7 +111,7 @@ def _rows(
                 repeated = take(batch, repeats)
                 repeated = take(repeated, repeated[STREAM] == 0)
                 ids = repeated[spec.events.id].to_list()
-                reasons = [f"{spec.events.id}: expected a new id{GOT}a repeat of {id!r:.60}" for id in ids]
+                reasons = [f"{repeat_reason(spec)} of {id!r:.60}" for id in ids]
                 rejects.add_repeats(origins(repeated, tables), reasons)
             if length(rows):
                 yield rows

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from stream_app.columns import concat, take
 from stream_app.errors import InputError
 
 HOURS = 743
@@ -158,14 +159,6 @@ class World:
         )
 
 
-def _join(parts: list[Rows]) -> Rows:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _take(rows: Rows, index: np.ndarray) -> Rows:
-    return {name: values[index] for name, values in rows.items()}
-
-
 def chunks(rows: int, seed: int = 0, *, new_accounts: bool = False) -> Iterator[pl.DataFrame]:
     """`rows` transactions over 31 days, in time order, a few hours at a time."""
     if not 1 <= rows <= MAX_ROWS:
@@ -173,12 +166,12 @@ def chunks(rows: int, seed: int = 0, *, new_accounts: bool = False) -> Iterator[
     if seed < 0:
         raise InputError(f"the seed must not be negative, but is {seed}")
     world = World(rows, seed)
-    episodes = _join([world.episodes(pattern, int(rows * pattern.share)) for pattern in PATTERNS.values()])
+    episodes = concat([world.episodes(pattern, int(rows * pattern.share)) for pattern in PATTERNS.values()])
     per_hour = world.random.multinomial(rows - len(episodes["hour"]), world.hour_shares)
     for hours in np.array_split(np.arange(1, HOURS + 1), min(rows // CHUNK_ROWS + 1, HOURS)):
         due = np.flatnonzero((episodes["hour"] >= hours[0]) & (episodes["hour"] <= hours[-1]))
-        chunk = _join([world.everyday(np.repeat(hours, per_hour[hours - 1])), _take(episodes, due)])
-        chunk = _take(chunk, np.argsort(chunk["hour"] + world.random.random(len(chunk["hour"])) / 2))
+        chunk = concat([world.everyday(np.repeat(hours, per_hour[hours - 1])), take(episodes, due)])
+        chunk = take(chunk, np.argsort(chunk["hour"] + world.random.random(len(chunk["hour"])) / 2))
         yield world.frame(world.forget_accounts(chunk) if new_accounts else chunk)
 
 

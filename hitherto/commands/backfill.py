@@ -1,5 +1,3 @@
-"""`hitherto backfill`"""
-
 from pathlib import Path
 from typing import Annotated
 

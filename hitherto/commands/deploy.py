@@ -1,5 +1,3 @@
-"""`hitherto deploy`"""
-
 from pathlib import Path
 from typing import Annotated
 

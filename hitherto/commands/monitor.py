@@ -1,5 +1,3 @@
-"""`hitherto monitor`"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

@@ -1,5 +1,3 @@
-"""`hitherto send`"""
-
 from typing import Annotated
 
 import typer

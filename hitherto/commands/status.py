@@ -1,5 +1,3 @@
-"""`hitherto status`"""
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer

@@ -1,5 +1,3 @@
-"""`hitherto verify`"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

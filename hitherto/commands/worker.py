@@ -1,5 +1,3 @@
-"""`hitherto worker`"""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -7,18 +7,13 @@ import msgspec
 import numpy as np
 from aiokafka import TopicPartition
 
+from stream_app.messages import Source
 from stream_app.spec import TRANSACTIONS
 from stream_app.worker.layout import Layout
 from stream_app.worker.reader import Reader, Record
 
 ROW = np.dtype([("source", "i8"), ("hash", "i8"), ("partition", "i4"), ("offset", "i8")])
 NONE = np.empty(0, ROW)
-
-
-class Source(msgspec.Struct, gc=False):
-    partition: int
-    offset: int
-    topic: str | None = None
 
 
 class Outcome(msgspec.Struct, gc=False):

@@ -9,7 +9,7 @@ import numpy as np
 from aiokafka import TopicPartition
 from msgspec import Struct, field
 
-from stream_app.columns import STREAM, Columns
+from stream_app.columns import OFFSET, PARTITION, STREAM, Columns
 from stream_app.control.published import Published
 from stream_app.control.recorded import replayed
 from stream_app.errors import CheckFailed
@@ -18,7 +18,7 @@ from stream_app.worker.layout import COMMANDS, REJECTS, SCORES, Layout
 from stream_app.worker.library import Library
 from stream_app.worker.outcomes import Scored, score
 from stream_app.worker.reader import Reader, describe
-from stream_app.worker.records import OFFSET, PARTITION, Offsets, Position
+from stream_app.worker.records import Offsets, Position
 
 EXAMPLES = 5  # of each kind of finding
 FINDINGS = ("missing", "repeated", "differing", "unexpected")

@@ -28,10 +28,6 @@ class Outcome(NamedTuple):
     genuine_amount: float
     sole_frauds: float  # frauds that no other threshold or rule matched
 
-    @property
-    def precision(self) -> float | None:
-        return self.frauds / (self.frauds + self.genuine) if self.frauds + self.genuine else None
-
 
 class Summary:
     def __init__(self, scorer: Scorer) -> None:

@@ -4,6 +4,6 @@ from stream_app.engine.engine import Engine, derive
 from stream_app.engine.history import History
 from stream_app.engine.parts import join, pack
 from stream_app.engine.sequencer import Sequencer
-from stream_app.engine.store import Change, Store, check_definitions
+from stream_app.engine.store import Change, Store, differences
 
-__all__ = ["Change", "Engine", "History", "Sequencer", "Store", "check_definitions", "derive", "join", "pack"]
+__all__ = ["Change", "Engine", "History", "Sequencer", "Store", "derive", "differences", "join", "pack"]

@@ -1,6 +1,5 @@
 """History and reference features for one shard of the keys."""
 
-import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,9 +14,8 @@ from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.plan import Plan
 from stream_app.engine.sequencer import CLOCK
 from stream_app.engine.steps import Step, Work
-from stream_app.engine.store import DEFINITIONS, STATE_VERSION, Change, Store, check_definitions
+from stream_app.engine.store import Store, claim
 from stream_app.engine.timelines import Timelines
-from stream_app.errors import InputError
 from stream_app.expressions import with_derived
 from stream_app.packed import Run, run_of
 from stream_app.spec import TEXT_KINDS, Spec
@@ -38,7 +36,7 @@ class History:
         cache_bytes: int = CACHE_BYTES,
     ) -> None:
         self._spec, self._shard, self._shards = spec, shard, shards
-        self._unsaved = _claim(store, spec, [shard, shards])
+        self._unsaved = claim(store, spec.history_definitions, [shard, shards])
         self._features = spec.joins | spec.history
         self._plan = Plan(spec)
         self._steps = [Step(number, series, spec, store) for number, series in enumerate(self._plan.series)]
@@ -108,22 +106,3 @@ class History:
 
     def _nbytes(self) -> int:
         return sum(cache.nbytes for cache in self._caches)
-
-
-def _claim(store: Store | None, spec: Spec, place: list[int]) -> list[Change]:
-    """Refuse state that was built another way. For new state, return the record of how it is built."""
-    record = dict(store.scan(DEFINITIONS, 1)).get(DEFINITIONS) if store else None
-    if record is None:
-        built = {"version": STATE_VERSION, "shard": place, "history": spec.history_definitions}
-        return [(DEFINITIONS, json.dumps(built).encode())]
-    built = json.loads(record)
-    if built["version"] != STATE_VERSION:
-        raise InputError(
-            f"the state has format {built['version']}, which this release cannot read; upgrade it"
-        )
-    if built["shard"] != place:
-        raise InputError(
-            "the state was built as shard {} of {}; use that shard count".format(*built["shard"])
-        )
-    check_definitions(built["history"], spec.history_definitions)
-    return []

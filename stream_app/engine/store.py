@@ -1,5 +1,6 @@
 """What the engine needs from storage, and how its records are keyed."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
@@ -33,15 +34,33 @@ def records_under(store: Store, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         start, limit = found[-1][0] + b"\0", 4096
 
 
-def check_definitions(stored: Mapping[str, str], wanted: Mapping[str, str]) -> None:
-    """Refuse state that was built for other history than a spec declares."""
-    differences = [
-        f"{name} ({'new' if name not in stored else 'removed' if name not in wanted else 'changed'})"
-        for name in sorted({*stored, *wanted})
-        if stored.get(name) != wanted.get(name)
-    ]
-    if differences:
+def claim(store: Store | None, definitions: Mapping[str, str], place: list[int]) -> list[Change]:
+    """Refuse state that was built another way. For new state, return the record of how it is built."""
+    record = dict(store.scan(DEFINITIONS, 1)).get(DEFINITIONS) if store else None
+    if record is None:
+        built = {"version": STATE_VERSION, "shard": place, "history": definitions}
+        return [(DEFINITIONS, json.dumps(built).encode())]
+    built = json.loads(record)
+    if built["version"] != STATE_VERSION:
         raise InputError(
-            f"the stored state was built for other history definitions: {', '.join(differences)}. "
+            f"the state has format {built['version']}, which this release cannot read; upgrade it"
+        )
+    if built["shard"] != place:
+        raise InputError(
+            "the state was built as shard {} of {}; use that shard count".format(*built["shard"])
+        )
+    if changes := differences(built["history"], definitions):
+        raise InputError(
+            f"the stored state was built for other history definitions: {changes}. "
             "Go back to the earlier spec, or rebuild the state under a new --app with `hitherto backfill`"
         )
+    return []
+
+
+def differences(stored: Mapping[str, str], wanted: Mapping[str, str]) -> str:
+    """How two sets of history definitions differ, in words; empty if they do not."""
+    return ", ".join(
+        f"{name} {'is new' if name not in stored else 'is gone' if name not in wanted else 'has changed'}"
+        for name in {**stored, **wanted}
+        if stored.get(name) != wanted.get(name)
+    )

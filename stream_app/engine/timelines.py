@@ -81,7 +81,7 @@ class Timelines:
             self._reserve(ROOM_PER_EVENT * len(slots))
             state = self._arena, self._heads, self._dirty, self._rules
             rows = order, slots, reading, times, clocks, new_times, new_values
-            done = advance(*state, *reads, *rows, out, marks, done)
+            done = advance(*state, *reads, *rows, out, marks, done)  # type: ignore[arg-type]
         if len(clocks):
             self._clock = clocks[-1]
             if self._swept == -np.inf < self._clock:

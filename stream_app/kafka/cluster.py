@@ -14,7 +14,6 @@ from stream_app.errors import HithertoError, InputError, nearest
 
 if TYPE_CHECKING:
     from aiokafka.admin import AIOKafkaAdminClient
-    from faust.auth import Credentials
 
 CONNECT_TIMEOUT_S = 8
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -101,18 +100,6 @@ class Cluster:
     def client_options(self) -> dict[str, Any]:
         """Keyword arguments for any aiokafka client."""
         return {"bootstrap_servers": self.servers, **self.security_options()}
-
-    def faust_credentials(self) -> "Credentials | None":
-        from faust.auth import SASLCredentials, SSLCredentials
-
-        if self.sasl_mechanism:
-            return SASLCredentials(
-                username=self.sasl_username,
-                password=self.sasl_password,
-                ssl_context=self.ssl_context,
-                mechanism=self.sasl_mechanism,
-            )
-        return SSLCredentials(self.ssl_context) if self.ssl_context else None
 
     async def check(self) -> None:
         """Raise `ConnectionFailed` with the cause unless a broker lets us in.

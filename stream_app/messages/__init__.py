@@ -1,7 +1,14 @@
 """The JSON messages on Kafka: input events in, scores and rejects out."""
 
 from stream_app.messages.decoder import Decoded, Decoder
-from stream_app.messages.encoder import encode_events, encode_reject, encode_scores, original_payload
+from stream_app.messages.encoder import (
+    Source,
+    encode_events,
+    encode_reject,
+    encode_scores,
+    original_payload,
+    repeat_reason,
+)
 from stream_app.messages.records import CAUSES, MAX_DEPTH, MAX_RECORD_BYTES, Reject
 from stream_app.messages.values import MAX_KEY_BYTES
 
@@ -13,8 +20,10 @@ __all__ = [
     "Decoded",
     "Decoder",
     "Reject",
+    "Source",
     "encode_events",
     "encode_reject",
     "encode_scores",
     "original_payload",
+    "repeat_reason",
 ]

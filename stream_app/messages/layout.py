@@ -44,7 +44,8 @@ class Layout:
     def record_type(self) -> type:
         """Call this after making every finder. Other keys, such as the label, are skipped unread."""
         fields: list[Any] = [(attribute, Any, UNSET) for attribute in self._attributes.values()]
-        return struct_type(fields, list(self._attributes))
+        keys = {attribute: key for key, attribute in self._attributes.items()}
+        return msgspec.defstruct("Record", fields, rename=keys, gc=False)
 
     def _key(self, key: str) -> Finder:
         get = attrgetter(self._attributes.setdefault(key, f"f{len(self._attributes)}"))
@@ -63,12 +64,6 @@ class Layout:
             return values
 
         return _first(dig, self._key(path))
-
-
-def struct_type(fields: Sequence[Any], keys: Sequence[str]) -> type:
-    """A msgspec struct whose fields have these keys in JSON."""
-    names = [field if isinstance(field, str) else field[0] for field in fields]
-    return msgspec.defstruct("Record", fields, rename=dict(zip(names, keys, strict=True)), gc=False)
 
 
 def _first(preferred: Finder, other: Finder) -> Finder:

@@ -5,57 +5,86 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy import uint64
-from numpy.typing import NDArray
 
-from stream_app.columns import Numbers
+from stream_app.columns import Column, Columns, Numbers, Text, length
 from stream_app.jit import copy_bytes, kernel
-from stream_app.packed import Bytes, Packed
+from stream_app.messages.fields import FEW
+from stream_app.messages.times import format_times
+from stream_app.packed import Bytes, Packed, Sizes
 
-Places = NDArray[np.int64]
-
-GAP = msgspec.Raw(b"\n")  # compact JSON holds no other line feed
-
-_encoder = msgspec.json.Encoder()
-_NEWLINE = ord("\n")
+_encode_lines = msgspec.json.Encoder().encode_lines
+_NEWLINE = ord("\n")  # compact JSON holds none, so it marks gaps and ends values
 _WORDS, _WORD_STARTS = np.frombuffer(b"falsetruenull", np.uint8), np.array([0, 5, 9, 13])
 
 
-class Template:
-    """The keys and constants of a message are encoded once. Its values are encoded a column at a time.
+class Gap:
+    """Stands for a column's value. The kind is a field type, `count`, or `json` for text that already is."""
 
-    >>> template = Template({"name": GAP, "kind": "fruit", "ripe": GAP}, cells=[0], flags=[1])
-    >>> list(template.fill(["fig", "plum"], np.array([[1.0, np.nan]])))
-    [b'{"name":"fig","kind":"fruit","ripe":true}', b'{"name":"plum","kind":"fruit","ripe":null}']
+    def __init__(self, column: str, kind: str) -> None:
+        self.column, self.kind = column, kind
+
+
+class Template:
+    """The keys and constants of a message are encoded once, and its values a column at a time.
+
+    >>> template = Template({"kind": "fruit", "name": Gap("name", "text"), "ripe": Gap("ripe", "bool")})
+    >>> list(template.fill({"name": Text(["fig", "plum"]), "ripe": np.array([1.0, np.nan])}))
+    [b'{"kind":"fruit","name":"fig","ripe":true}', b'{"kind":"fruit","name":"plum","ripe":null}']
     """
 
-    def __init__(self, message: dict[str, Any], cells: list[int], flags: list[int]) -> None:
-        """`cells` and `flags` number the gap that each of those columns will fill."""
-        self._text = np.frombuffer(_encoder.encode(message), np.uint8)
-        self._gaps = np.zeros((len(cells) + len(flags), 2), np.int64)
-        self._gaps[:, 0] = np.flatnonzero(self._text == _NEWLINE)
-        self._gaps[cells, 1], self._gaps[flags, 1] = range(len(cells)), ~np.arange(len(flags))
+    def __init__(self, message: dict[str, Any]) -> None:
+        gaps: list[Gap] = []
 
-    def fill(self, cells: list[Any], flags: Numbers) -> Packed:
-        """`cells` holds whole columns, one after another. A row of `flags` is a column of 0, 1 or NaN."""
-        rows = flags.shape[1]
-        lines = np.frombuffer(_encoder.encode_lines(cells), np.uint8)
+        def mark(gap: Gap) -> msgspec.Raw:
+            gaps.append(gap)
+            return msgspec.Raw(b"\n")
+
+        self._text = np.frombuffer(msgspec.json.encode(message, enc_hook=mark), np.uint8)
+        self._flags = [gap for gap in gaps if gap.kind == "bool"]
+        self._cells = [gap for gap in gaps if gap.kind != "bool"]
+        columns = {gap: number for number, gap in enumerate(self._cells)}
+        columns |= {gap: ~number for number, gap in enumerate(self._flags)}
+        self._gaps = np.column_stack([np.flatnonzero(self._text == _NEWLINE), [columns[gap] for gap in gaps]])
+
+    def fill(self, batch: Columns) -> Packed:
+        """Floats read back to the same bits."""
+        rows = length(batch)
+        values: list[Any] = []
+        for gap in self._cells:
+            column = batch[gap.column]
+            values += column.tolist() if gap.kind == "number" else _plain(column, gap.kind)
+        lines = np.frombuffer(_encode_lines(values), np.uint8)
+        flags = np.array([batch[gap.column] for gap in self._flags]).reshape(len(self._flags), rows)
         out = np.empty(len(lines) + rows * (len(self._text) + len("false") * len(flags)), np.uint8)
         starts, sizes = np.empty(rows, np.int64), np.empty(rows, np.int64)
-        _splice(self._text, self._gaps, lines, np.empty(len(cells) + 1, np.int64), flags, out, starts, sizes)
+        _splice(self._text, self._gaps, lines, np.empty(len(values) + 1, np.int64), flags, out, starts, sizes)
         return Packed(out, starts, sizes)
+
+
+def _plain(column: Column, kind: str) -> list[Any]:
+    """Python values for a column of text, times or counts."""
+    if isinstance(column, Text):
+        texts = column.to_list()
+        return [text and msgspec.Raw(text) for text in texts] if kind == "json" else texts
+    if kind == "time":
+        return format_times(column)
+    if len(column) < FEW or np.isnan(column).any():
+        return [int(value) if value == value else None for value in column.tolist()]
+    return column.astype(np.int64).tolist()
 
 
 @kernel
 def _splice(
     text: Bytes,
-    gaps: Places,
+    gaps: Sizes,
     lines: Bytes,
-    cells: Places,
+    cells: Sizes,
     flags: Numbers,
     out: Bytes,
-    starts: Places,
-    sizes: Places,
+    starts: Sizes,
+    sizes: Sizes,
 ) -> None:
+    """A gap is a place in the text and a column: one of those laid end to end in `lines`, or of `flags`."""
     cells[0], line = 0, uint64(1)
     for at in range(len(lines)):
         cells[line] = at + 1

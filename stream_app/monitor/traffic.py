@@ -12,15 +12,10 @@ from stream_app.columns import TIME, Columns, keys_of
 from stream_app.errors import InputError
 from stream_app.kafka.clients import extents, read
 from stream_app.kafka.topics import Topics
-from stream_app.messages import Decoder
+from stream_app.messages import Decoder, Source
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
 
 PROBE_OFFSETS = 32
-
-
-class Source(msgspec.Struct, frozen=True, gc=False):
-    partition: int
-    offset: int
 
 
 class Score(msgspec.Struct, gc=False):

@@ -15,7 +15,7 @@ from aiokafka.errors import KafkaError
 from stream_app.kafka.clients import extents, open_producer, open_reader
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import Topics
-from stream_app.messages import Decoder
+from stream_app.messages import Decoder, Source
 from stream_app.spec import TRANSACTIONS, Spec
 from stream_app.web.originals import Busy, Originals
 
@@ -31,14 +31,8 @@ class Outcome(NamedTuple):
     message: bytes
 
 
-class _Source(msgspec.Struct):
-    partition: int
-    offset: int
-    topic: str | None = None
-
-
 class _Heading(msgspec.Struct):
-    source: _Source
+    source: Source
     cause: str | None = None
 
 
@@ -125,7 +119,7 @@ class Checkout:
         link.inboxes.setdefault(key, []).append(inbox)
         try:
             sent = await link.producer.send_and_wait(self._topics[TRANSACTIONS], payload, key)
-            sources = [_Source(sent.partition, sent.offset, topic) for topic in (None, sent.topic)]
+            sources = [Source(sent.partition, sent.offset, topic) for topic in (None, sent.topic)]
             while True:
                 record = await inbox.get()
                 heading = msgspec.json.decode(record.value, type=_Heading)

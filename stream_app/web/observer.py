@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stream_app.columns import LATE, Columns, length, take
+from stream_app.decisions.policy import DECISIONS
 from stream_app.model.drift import Tally
 from stream_app.scorer import DECISION, SHADOW_DECISION, SHADOW_SCORE, Scorer
 from stream_app.web.latency import Latencies
@@ -36,7 +37,7 @@ class Observer:
         self.ready = False
         self.stages: dict[str, str] = {}
         self.lags: dict[str, int] = {}
-        self.decisions = dict.fromkeys(("approve", "review", "decline"), 0)
+        self.decisions = dict.fromkeys(DECISIONS, 0)
         self.rejects: Counter[str] = Counter()
         self.late = 0
         self.seconds: deque[Second] = deque(maxlen=SECONDS_KEPT)

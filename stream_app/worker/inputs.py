@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream_app.columns import AT, Columns, concat, length, take
+from stream_app.columns import AT, OFFSET, PARTITION, Columns, concat, length, take
 from stream_app.messages import Decoder
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
 from stream_app.web.observer import SENT
@@ -17,7 +17,7 @@ from stream_app.worker.errors import Halted, OffsetGone
 from stream_app.worker.layout import COMMANDS, Layout
 from stream_app.worker.merge import merge
 from stream_app.worker.reader import WAIT_S, Reader, Record
-from stream_app.worker.records import OFFSET, PARTITION, Offsets
+from stream_app.worker.records import Offsets
 
 MAX_BATCH = 16_384
 DISCOVER_S = 5

@@ -8,9 +8,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from stream_app.columns import AT, STREAM, Columns, concat, encode, length, take
+from stream_app.columns import AT, PARTITION, STREAM, Columns, concat, encode, length, take
 from stream_app.engine import Sequencer
 from stream_app.engine.store import SEQUENCER, records_under
+from stream_app.messages import repeat_reason
 from stream_app.packed import run_of
 from stream_app.worker import journal
 from stream_app.worker.commands import Commands
@@ -21,7 +22,6 @@ from stream_app.worker.outcomes import MAX_KEY_BYTES, Outcomes
 from stream_app.worker.overrides.store import TablePartition
 from stream_app.worker.reader import Reader
 from stream_app.worker.records import (
-    PARTITION,
     POSITION_KEY,
     Deploy,
     Entry,
@@ -111,7 +111,7 @@ class Intake:
 
         admitted, repeats = self._sequencer.admit(events)
         if len(repeats):
-            reason = f"{self._context.model.spec.events.id}: expected a new id, got a duplicate"
+            reason = repeat_reason(self._context.model.spec)
             self._reject(take(events, repeats), reason, "duplicate", outcomes)
         del admitted[RECORD]
         return admitted, admitted.pop(KEY)[admitted[STREAM] == 0].tolist()

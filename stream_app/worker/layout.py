@@ -5,6 +5,7 @@ from secrets import token_hex
 
 from aiokafka import TopicPartition
 
+from stream_app.engine import differences
 from stream_app.errors import InputError
 from stream_app.kafka.clients import open_producer, patience
 from stream_app.kafka.cluster import Cluster
@@ -134,14 +135,8 @@ def definitions_of(spec: Spec) -> dict[str, str]:
 
 
 def require_same_history(manifest: Manifest, spec: Spec, app: str) -> None:
-    stored, wanted = manifest.definitions, definitions_of(spec)
-    changes = [
-        f"{name} {'is new' if name not in stored else 'is gone' if name not in wanted else 'has changed'}"
-        for name in stored | wanted
-        if stored.get(name) != wanted.get(name)
-    ]
-    if changes:
-        raise InputError(f"app {app} holds state for other history: {', '.join(changes)}. {_REBUILD}")
+    if changes := differences(manifest.definitions, definitions_of(spec)):
+        raise InputError(f"app {app} holds state for other history: {changes}. {_REBUILD}")
 
 
 def _internal_topics(topics: Topics, shards: int) -> list[Topic]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream_app.columns import Columns, take
+from stream_app.columns import OFFSET, PARTITION, Columns, take
 from stream_app.engine import derive
 from stream_app.messages import encode_events, encode_reject, encode_scores
 from stream_app.packed import Packed
@@ -15,7 +15,6 @@ from stream_app.spec import TRANSACTIONS
 from stream_app.web.observer import Observer
 from stream_app.worker.inputs import Rejected
 from stream_app.worker.layout import REJECTS, SCORES, Layout
-from stream_app.worker.records import OFFSET, PARTITION
 from stream_app.worker.transactions import Outbox
 
 MAX_KEY_BYTES = 4096
@@ -34,7 +33,7 @@ def score(scorer: Scorer, events: Columns, prior: Columns, keys: list[bytes | No
     """From prior history to score messages. `verify` calls this too."""
     model = scorer.model
     rows = scorer.score(derive(model.spec, events, prior))
-    messages = encode_scores(model.spec, model.id, rows, rows[PARTITION], rows[OFFSET])
+    messages = encode_scores(model.spec, model.id, rows)
     bad = np.isnan(rows[SCORE]) | (messages.sizes > MAX_SCORE_BYTES)  # Kafka would refuse it at every attempt
     if not bad.any():
         return Scored(rows, keys, messages, {}, [])

@@ -21,6 +21,7 @@ from stream_app.kafka.cluster import Cluster
 from stream_app.worker.errors import Halted, OffsetGone
 
 FETCH_BYTES = 4 << 20
+EXPANDED_BYTES = 4 * FETCH_BYTES  # of a compressed fetch; its other batches are fetched again later
 MIN_PARTITION_BYTES = (1 << 20) + 1024  # a record batch of Kafka's default maximum size fits
 WAIT_S = 0.25
 RETRY_S = 0.2
@@ -136,6 +137,8 @@ class Reader:
             await self._back_off(asked, error)
             return {}
         fetched: dict[TopicPartition, list[Record]] = {}
+        filled = sum(bool(reply[-1]) for _, replies in response.topics for reply in replies)
+        room = EXPANDED_BYTES // max(filled, 1)
         for topic, replies in response.topics:
             for number, code, _, stable, *rest in replies:
                 partition = TopicPartition(topic, number)
@@ -150,17 +153,20 @@ class Reader:
                     self._failing_since.pop(partition, None)
                     self._stable[partition] = stable
                     aborted = rest[1] if response.API_VERSION > 4 else rest[0]
-                    fetched[partition] = self._unpack(partition, rest[-1], aborted or []) if rest[-1] else []
+                    data = rest[-1]
+                    fetched[partition] = self._unpack(partition, data, aborted or [], room) if data else []
         return fetched
 
-    def _unpack(self, partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]]) -> list[Record]:
+    def _unpack(
+        self, partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]], room: int
+    ) -> list[Record]:
         """Drop transaction markers and aborted records, and move the position past all of them."""
         start = position = self.positions[partition]
         aborts = sorted(((first, producer) for producer, first in aborted), reverse=True)
         aborting: set[int] = set()
         records: list[Record] = []
         batches: Any = MemoryRecords(data)
-        while batches.has_next():
+        while batches.has_next() and room > 0:
             batch = batches.next_batch()
             if not batch.validate_crc():
                 raise Halted(f"{describe(partition)} is corrupt on the broker near offset {position}")
@@ -170,7 +176,10 @@ class Reader:
             if batch.is_control_batch:
                 aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in aborting):
+                before = len(records)
                 records += batch
+                if getattr(batch, "compression_type", True):  # batches of the old formats do not say
+                    room -= sum(len(r.key or b"") + len(r.value or b"") for r in records[before:])
         self.positions[partition] = max(start, position)
         return (
             records

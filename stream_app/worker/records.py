@@ -15,9 +15,6 @@ POSITION_KEY = OWN_PREFIX + b"position"
 CHECKPOINT_KEY = OWN_PREFIX + b"checkpoint"
 PROGRESS_KEY = b"progress"
 
-# Columns that follow an event from its input record to its score.
-PARTITION, OFFSET = "_partition", "_offset"
-
 Offsets = dict[str, dict[int, int]]  # topic -> partition -> the next offset to read
 T = TypeVar("T")
 

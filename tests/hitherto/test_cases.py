@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 from stream_app.engine import Engine
 from stream_app.model import Thresholds, model_frame, save_model
 from stream_app.spec import parse_spec
-from tests.engine.support import to_batch
+from tests.stream_app.engine.support import to_batch
 
 SPEC = """
 [events]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from stream_app.kafka.local_broker import HOST, free_port
-from tests.tools import program
+from tests.tools import program, unavailable
 from tests.web_client import call
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +22,8 @@ ROWS = 20_000
 @pytest.fixture(scope="module")
 def services():
     compose = [path] if (path := shutil.which("docker-compose")) else [program("docker"), "compose"]
+    if subprocess.run([*compose, "version"], capture_output=True).returncode:
+        unavailable("Docker has no Compose plugin, and docker-compose is not on the PATH")
     sizes = {"DEMO_ROWS": str(ROWS), "DEMO_RATE": "20000"}
     config = subprocess.check_output([*compose, "config", "--format=json"], cwd=ROOT, env=os.environ | sizes)
     return json.loads(config)["services"]

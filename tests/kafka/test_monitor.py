@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hitherto.cli import application
-from stream_app.columns import LABEL, TIME, length
+from stream_app.columns import LABEL, OFFSET, PARTITION, TIME, length
 from stream_app.errors import CheckFailed, InputError
 from stream_app.kafka.clients import append, open_producer
 from stream_app.kafka.topics import Topic, ensure_topics
@@ -40,7 +40,7 @@ def traffic(cluster, topics):
         await publish(cluster, topics, model.spec, read_events(frame, model.spec, reports=True))
         scored = Scorer(model, shadow).score(shop.rows_of(frame, model.spec.text))
         offsets = np.arange(length(scored))
-        messages = encode_scores(model.spec, model.id, scored, 0 * offsets, offsets)
+        messages = encode_scores(model.spec, model.id, scored | {PARTITION: 0 * offsets, OFFSET: offsets})
         await ensure_topics(cluster, [Topic(topics["scores"])])
         async with open_producer(cluster) as producer:
             await append(producer, topics["scores"], 0, [(None, message) for message in messages])

@@ -134,15 +134,15 @@ def test_a_failing_shadow_changes_nothing(model, fussy):
     assert scored.pop("shadow_decision").to_list() == ["approve"] * 3 + ["decline", None] + ["approve"] * 4
     assert np.flatnonzero(np.isnan(scored.pop("shadow_score"))).tolist() == [4]
     assert encode(scored) == encode(Scorer(model).score(rows))
-    assert scorer.shadow_failures == 1
 
 
 def test_a_shadow_that_always_fails_is_not_tried_row_by_row(model, fussy, monkeypatch):
     calls, predict = [], fussy.predict
     monkeypatch.setattr(fussy, "predict", lambda rows: calls.append(1) or predict(rows))
     scorer = Scorer(model, fussy)
-    assert scorer.score(make_rows(2000) | {"amount": np.full(2000, 13.0)})["_error"].missing.all()
-    assert scorer.shadow_failures == 2000
+    scored = scorer.score(make_rows(2000) | {"amount": np.full(2000, 13.0)})
+    assert scored["_error"].missing.all()
+    assert np.isnan(scored["shadow_score"]).all()
     assert len(calls) < 50
 
 

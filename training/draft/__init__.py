@@ -4,7 +4,8 @@ from itertools import islice
 from pathlib import Path
 
 from stream_app.spec import TRANSACTIONS, parse_spec
-from training.draft.roles import Options, Roles, assign_roles
+from training.draft.choices import Options
+from training.draft.roles import Roles, assign_roles
 from training.draft.survey import SAMPLE_CHUNKS, survey
 from training.draft.text import spec_text
 from training.files.events import read_tables

@@ -22,6 +22,7 @@ from training.files.tables import Chunk, Raw, Wanted
 SAMPLE_CHUNKS = 16
 MAX_CATEGORIES = 200
 MOSTLY = 0.9  # a few stray values do not change what a column is
+EVENT_WORDS = {"transaction", "trans", "txn", "tx", "event", "order", "payment", "purchase"}
 
 _SAMPLE_CELLS = 20_000_000
 _ID_WORDS = {"id", "uuid", "guid", "iban", "pan", "ip", "email", "phone", "token", "fingerprint"}

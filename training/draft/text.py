@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from msgspec.structs import asdict
 
-from stream_app.spec import Time
+from stream_app.spec import REPORTED_AT, Time
 from stream_app.spec.input import Input
+from stream_app.spec.spec import RESERVED
 from training.draft.features import suggest
 from training.draft.roles import Roles
 from training.progress import printable
 
-_RESERVED = {"late", "score", "decision", "reasons", "shadow_score", "shadow_decision", "reported_at"}
+_RESERVED = {*RESERVED, REPORTED_AT}
 
 
 def spec_text(roles: Roles, file: str) -> str:

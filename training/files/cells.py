@@ -7,8 +7,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from stream_app.jit import copy_bytes, kernel
-
-Bytes = NDArray[np.uint8]
+from stream_app.packed import Bytes
 
 _NEWLINE, _RETURN, _SPACE, _QUOTE, _MINUS, _DOT, _ZERO = b'\n\r "-.0'
 _SKIPPED, _NUMBER, _TEXT = range(3)

@@ -58,7 +58,8 @@ def batches_of(keys: Packed, values: Packed) -> list[Batch]:
     size = int(keys.sizes.sum() + values.sizes.sum()) + (_MAX_RECORD_OVERHEAD + 2) * len(keys)
     bounds = np.zeros((2 * size // (BATCH_BYTES - _HEADER_BYTES) + 1, 3), np.int64)  # any two overfill one
     out = np.empty(size + _HEADER_BYTES * len(bounds), np.uint8)
-    count = _lay_out(*[(items.data, items.starts, items.sizes) for items in (keys, values)], out, bounds)
+    key_items, value_items = ((items.data, items.starts, items.sizes) for items in (keys, values))
+    count = _lay_out(key_items, value_items, out, bounds)
     now_ms = int(time.time() * 1000)
     return [Batch(out[start:end], records, now_ms) for start, end, records in bounds[:count].tolist()]
 

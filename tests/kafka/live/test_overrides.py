@@ -7,12 +7,13 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
+from stream_app.kafka.clients import append, open_producer
 from stream_app.packed import run_of
 from stream_app.worker import changelog
 from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone, StateDamaged
 from stream_app.worker.overrides.app import App
 from stream_app.worker.overrides.store import SYNCED
-from stream_app.worker.reader import Reader
+from stream_app.worker.reader import EXPANDED_BYTES, Reader
 from stream_app.worker.transactions import Outbox, Transactions
 from tests.kafka.workers import create_topic, expire, produce, read_topic
 
@@ -52,6 +53,20 @@ def test_many_records_go_out_in_order_in_batches_that_the_broker_accepts(broker,
     records = read_topic(broker, partition.topic, 9001)
     assert [(record.key, record.value) for record in records[:-1]] == changes
     assert outbox.ends[partition] == records[-1].offset + 1
+
+
+def test_a_fetch_of_compressed_batches_is_expanded_a_part_at_a_time(cluster, partition):
+    sent = [b"%6d" % number + b" " * 100_000 for number in range(600)]
+
+    async def fetches():
+        async with open_producer(cluster, compression_type="zstd", max_batch_size=900_000) as producer:
+            await append(producer, *partition, [(None, value) for value in sent])
+        async with Reader(cluster) as reader:
+            return [[record.value for record in records] async for records in reader.read(partition, 0, 600)]
+
+    parts = asyncio.run(fetches())
+    assert [value for part in parts for value in part] == sent
+    assert max(sum(map(len, part)) for part in parts) < EXPANDED_BYTES + 1_000_000
 
 
 def test_the_wait_between_transactions_is_the_one_that_we_set():

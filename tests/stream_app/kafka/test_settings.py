@@ -43,7 +43,7 @@ def test_a_password_comes_from_a_file_or_variable_stays_hidden_and_turns_tls_on(
     cluster, _ = parse(*SASL, "--sasl-password-file", str(file))
     assert cluster.client_options()["sasl_plain_password"] == "from a file"
     assert cluster.client_options()["security_protocol"] == "SASL_SSL"
-    assert "from a file" not in f"{cluster} {cluster.faust_credentials()}"
+    assert "from a file" not in str(cluster)
     cluster, _ = parse(*SASL, "--sasl-plaintext", HITHERTO_SASL_PASSWORD="from a variable")
     assert cluster.client_options()["security_protocol"] == "SASL_PLAINTEXT"
 

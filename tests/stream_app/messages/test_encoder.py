@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_app.columns import LABEL, Text, concat, encode, take
+from stream_app.columns import LABEL, OFFSET, PARTITION, Text, concat, encode, take
 from stream_app.messages import (
     MAX_RECORD_BYTES,
     Decoder,
@@ -62,7 +62,9 @@ def scored(amount=1.5):
 
 
 def test_a_score_message():
-    first, second = encode_scores(PLAIN, "m1", scored(), [0, 2], np.array([7.0, 8.0]))
+    first, second = encode_scores(
+        PLAIN, "m1", scored() | {PARTITION: np.array([0.0, 2.0]), OFFSET: np.array([7.0, 8.0])}
+    )
     assert b'"features":{"amount":1.5,"online":true,"tier":"gold","payments":0}' in first
     assert json.loads(second) == {
         "id": 't"2',

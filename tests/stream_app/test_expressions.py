@@ -11,7 +11,7 @@ import pytest
 from stream_app.columns import Text, take
 from stream_app.errors import SpecError
 from stream_app.expressions import Expression
-from tests.engine.support import to_rows
+from tests.stream_app.engine.support import to_rows
 
 KINDS = {"x": "number", "y": "number", "s": "text", "c": "category", "t": "time", "u": "time"}
 

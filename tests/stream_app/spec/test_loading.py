@@ -100,6 +100,6 @@ def test_a_mistake_names_its_key_and_the_way_out(old, new, message):
 
 
 def test_the_specs_in_the_manual_load():
-    page = (Path(__file__).parents[2] / "docs" / "spec.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "spec.md").read_text()
     specs = [parse_spec(text) for text in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
     assert [len(spec.features) for spec in specs] == [3, 13, 2]

@@ -10,7 +10,7 @@ from stream_app.engine import Engine, History
 from stream_app.engine.store import DEFINITIONS, HEAD, PAGE
 from stream_app.errors import HithertoError, InputError
 from stream_app.rocks import RocksStore
-from tests.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run
+from tests.stream_app.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run
 
 HOURLY = {
     "total": 'by = "account", agg = "sum", of = "amount", window = "1h"',
@@ -121,7 +121,7 @@ def stored():
 
 def test_a_changed_definition_is_refused_by_name(stored):
     changed = make_spec(HOURLY | {"total": HOURLY["total"].replace("1h", "2h")})
-    with pytest.raises(InputError, match=r"total \(changed\).*backfill"):
+    with pytest.raises(InputError, match=r"total has changed.*backfill"):
         Engine(changed, stored)
 
 

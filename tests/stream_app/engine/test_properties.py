@@ -8,7 +8,7 @@ import pytest
 
 from stream_app.engine import Engine, History, Sequencer, derive, join, pack
 from tests import oracle
-from tests.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run, to_batch, to_rows
+from tests.stream_app.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run, to_batch, to_rows
 
 NUMERIC = ["sum", "mean", "std", "min", "max"]
 OTHERS = ["count", "distinct", "last", "since_last", "since_first", "seen"]

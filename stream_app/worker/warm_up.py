@@ -1,0 +1,42 @@
+"""Taking made-up events down the whole path, so that no real one waits for a kernel to load or compile."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from stream_app.columns import AT, STREAM, TIME, Columns, Text, concat, decode, encode, take
+from stream_app.engine import Engine
+from stream_app.messages import Decoder, encode_events, encode_scores
+from stream_app.packed import Packed
+from stream_app.rocks import RocksStore
+from stream_app.scorer import Scorer
+from stream_app.spec import TEXT_KINDS, TRANSACTIONS
+from stream_app.web.observer import SENT, Observer
+from stream_app.worker.overrides.batches import batches_of
+
+ROWS = 2048
+
+
+def warm_up(scorer: Scorer) -> None:
+    spec = scorer.model.spec
+    numbers = np.arange(1.0, ROWS + 1)
+    times = 1.6e15 + numbers * 1e6
+    made_up: Columns = {TIME: times, AT: times, STREAM: np.zeros(ROWS)}
+    for name, field in spec.fields.items():
+        if field.kind in TEXT_KINDS:
+            made_up[name] = Text.of([str(row if name == spec.events.id else row % 7) for row in range(ROWS)])
+        else:
+            made_up[name] = {"time": times, "bool": numbers % 2}.get(field.kind, numbers)
+    events = concat([made_up, Decoder(spec).decode(encode_events(spec, TRANSACTIONS, made_up)).batch])
+    with RocksStore.temporary() as store:
+        for half in slice(1, None, 2), slice(0, None, 2):  # the second engine reads what the first stored
+            engine = Engine(spec, store)
+            rows, _ = engine.process(decode(encode(take(events, half))))
+            engine.checkpoint()
+    for batch in rows, take(rows, slice(1)):
+        scored = scorer.score(batch)
+        messages = encode_scores(spec, scorer.model.id, scored)
+        batches_of(Packed.of([None] * len(messages)), messages)
+        Observer("", scorer).scored(scored | {SENT: scored[TIME]})
+    with suppress(Exception):  # a model may refuse made-up values
+        scorer.model.explain(take(rows, slice(1)))
