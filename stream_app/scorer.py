@@ -8,7 +8,6 @@ from stream_app.columns import Columns, Text, length
 from stream_app.decisions.policy import APPROVE, DECISIONS, SCORE, Policy
 from stream_app.decisions.reasons import reasons_for
 from stream_app.errors import InputError
-from stream_app.expressions import with_derived
 from stream_app.model import Model
 from stream_app.model.isolation import isolate
 from stream_app.spec import Spec
@@ -69,7 +68,7 @@ class Shadow:
                 f"the shadow model {model.path} needs fields or history that the serving model does not "
                 f"define in the same way: {', '.join(differing)}"
             )
-        self._derived = {name: derived for name, derived in spec.expressions.items() if name in needed}
+        self._derivation = spec.derivation_of(needed)
 
     def score(self, rows: Columns) -> np.ndarray:
         """Scores and decisions. A shadow that fails often loses more rows, so that it costs little time."""
@@ -82,7 +81,7 @@ class Shadow:
         return outcomes
 
     def _outcomes(self, rows: Columns) -> np.ndarray:
-        own = with_derived(self._derived, dict(rows))
+        own = self._derivation.add_to(dict(rows))
         own[SCORE] = self._model.predict(own)
         return np.column_stack([own[SCORE], self._policy.decide(own).decisions])
 

@@ -9,7 +9,6 @@ from stream_app.columns import STREAM, Columns, blank, length, take
 from stream_app.engine.history import CACHE_BYTES, History
 from stream_app.engine.sequencer import Sequencer
 from stream_app.engine.store import SEQUENCER, Store, records_under
-from stream_app.expressions import with_derived
 from stream_app.packed import pairs_in
 from stream_app.spec import TEXT_KINDS, Spec
 
@@ -41,4 +40,4 @@ def derive(spec: Spec, batch: Columns, prior: Columns) -> Columns:
     for name, field in spec.fields.items():
         if name not in rows:
             rows[name] = blank(length(prior), field.kind in TEXT_KINDS)
-    return with_derived(spec.expressions, rows)
+    return spec.derivation.add_to(rows)

@@ -16,7 +16,6 @@ from stream_app.engine.sequencer import CLOCK
 from stream_app.engine.steps import Step, Work
 from stream_app.engine.store import Store, claim
 from stream_app.engine.timelines import Timelines
-from stream_app.expressions import with_derived
 from stream_app.packed import Run, run_of
 from stream_app.spec import TEXT_KINDS, Spec
 
@@ -48,7 +47,7 @@ class History:
         needed = spec.closure(self._features)
         self._inputs = {name: spec.kinds[name] in TEXT_KINDS for name in needed & {*spec.fields, *spec.joins}}
         self._inputs |= {name: True for feature in spec.joins.values() for name in feature.key}
-        self._derived = {name: expression for name, expression in spec.expressions.items() if name in needed}
+        self._derivation = spec.derivation_of(needed)
         self._cache_bytes = self._limit_bytes = cache_bytes if store else np.inf
         self._evicting = False
         self._threads = ThreadPoolExecutor(os.cpu_count(), "series")  # they start on first use
@@ -66,7 +65,7 @@ class History:
         batch = {
             name: blank(length(batch), text) for name, text in self._inputs.items() if name not in batch
         } | batch
-        work = Work(with_derived(self._derived, batch), self._shard, self._shards)
+        work = Work(self._derivation.add_to(batch), self._shard, self._shards)
         self._run_steps(work)
         if self._evicting:  # keys that every batch needs must fit, or they would be read again each time
             self._limit_bytes, self._evicting = max(self._cache_bytes, 2 * self._nbytes()), False

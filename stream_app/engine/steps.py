@@ -70,7 +70,7 @@ class Step:
         lookups = [work.keys(fields) for fields in self._lookups]
         if identity.role in ("pairs", "neighbours"):
             lookups = [compound_keys([keys, keys_of(batch[identity.of])]) for keys in lookups]
-        recorded = work.rows_of(identity.stream)
+        recorded = of_stream = work.rows_of(identity.stream)
         if self._where:
             recorded = recorded & (self._where.evaluate(batch) == 1)
         if self._skips_missing:
@@ -80,7 +80,8 @@ class Step:
             source = identity._replace(role="neighbours", width_us=0.0)
             new = _coverage(batch[AT], identity.width_us, **work.neighbours[source])
         else:
-            times = np.where(recorded, batch[AT], np.nan)
+            every_row = recorded is of_stream and identity.stream == 0 and not work.mixed
+            times = batch[AT] if every_row else np.where(recorded, batch[AT], np.nan)
             new = times[None], self._values(batch, recorded, lookups[0], dictionary)[None]
         reading = recorded if identity.role == "neighbours" else work.rows_of(0)
         out, marks = self.timelines.advance(self._reads, lookups, reading, batch[AT], batch[CLOCK], *new)

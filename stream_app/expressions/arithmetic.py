@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,51 +10,49 @@ import numpy as np
 
 from stream_app.columns import Numbers
 from stream_app.expressions import kernels
+from stream_app.expressions.formulas import ABS, ADD, DIVIDE, MULTIPLY, SUBTRACT, formula
 from stream_app.expressions.terms import FUNCTIONS, NUMERIC, Term, apply, function, literal, rows_of
 
 MICROSECONDS = literal(1e6, "number")
-
-
-def _finite(operation: Callable[..., Any]) -> Callable[[Numbers, Numbers], Numbers]:
-    def run(left: Numbers, right: Numbers) -> Numbers:
-        result = operation(left, right)
-        kernels.drop_infinities(result)
-        return result
-
-    return run
 
 
 def _numeric(operation: Callable[..., Any], *terms: Term) -> Term:
     return apply("number", operation, *(term.expect(*NUMERIC) for term in terms))
 
 
-def _shift(operation: Callable[..., Any], time: Term, seconds: Term) -> Term:
-    moved = apply("time", _finite(operation), time, multiply(seconds, MICROSECONDS))
-    return Term("time", moved.run, zone=time.zone)
+def _calculated(operation: int, left: Term, right: Term) -> Term:
+    return formula("number", operation, left.expect(*NUMERIC), right.expect(*NUMERIC))
+
+
+def _shift(operation: int, time: Term, seconds: Term) -> Term:
+    return replace(formula("time", operation, time, multiply(seconds, MICROSECONDS)), zone=time.zone)
 
 
 @function("+")
 def add(left: Term, right: Term) -> Term:
-    return _shift(np.add, left, right) if left.kind == "time" else _numeric(_finite(np.add), left, right)
+    return (_shift if left.kind == "time" else _calculated)(ADD, left, right)
 
 
 @function("-")
 def subtract(left: Term, right: Term) -> Term:
     if left.kind == right.kind == "time":
-        return divide(apply("number", np.subtract, left, right), MICROSECONDS)
-    if left.kind == "time":
-        return _shift(np.subtract, left, right)
-    return _numeric(_finite(np.subtract), left, right)
+        return divide(formula("number", SUBTRACT, left, right), MICROSECONDS)
+    return (_shift if left.kind == "time" else _calculated)(SUBTRACT, left, right)
 
 
 @function("*")
 def multiply(left: Term, right: Term) -> Term:
-    return _numeric(_finite(np.multiply), left, right)
+    return _calculated(MULTIPLY, left, right)
 
 
 @function("/")
 def divide(left: Term, right: Term) -> Term:
-    return _numeric(_finite(np.divide), left, right)
+    return _calculated(DIVIDE, left, right)
+
+
+@function("abs")
+def absolute(value: Term) -> Term:
+    return _calculated(ABS, value, value)
 
 
 @function("mod")
@@ -77,7 +76,8 @@ def power(base: Term, exponent: Term) -> Term:
 def rounded(value: Term, digits: Term | None = None) -> Term:
     """Halves go away from zero, as in SQL."""
     scale = 10.0 ** min(max(digits.constant(float), -20), 20) if digits else 1.0
-    return _numeric(lambda x: _finite(np.divide)(np.trunc(x * scale + np.copysign(0.5, x)), scale), value)  # type: ignore[arg-type]
+    whole = _numeric(lambda x: np.trunc(x * scale + np.copysign(0.5, x)), value)
+    return divide(whole, literal(scale, "number"))
 
 
 @function("pi")
@@ -89,7 +89,7 @@ def _of_one_number(operation: Callable[..., Any]) -> Callable[[Term], Term]:
     return lambda value: _numeric(operation, value)
 
 
-_EXACT = {"abs": np.abs, "sqrt": np.sqrt, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}
+_EXACT = {"sqrt": np.sqrt, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc}
 _EXACT |= {"sign": np.sign, "radians": np.radians}
 _LIBRARY = {"ln": kernels.LN, "log": kernels.LN, "log1p": kernels.LOG1P, "log10": kernels.LOG10}
 _LIBRARY |= {"log2": kernels.LOG2, "exp": kernels.EXP, "sin": kernels.SIN, "cos": kernels.COS}

@@ -1,9 +1,8 @@
-"""Loops for the operators that NumPy lacks: SQL's three-valued logic, and text tests on raw bytes."""
+"""Loops for what NumPy lacks: library functions that give the same bits everywhere, and tests on text."""
 
 import math
 
 import numpy as np
-from numpy import uint64
 from numpy.typing import NDArray
 
 from stream_app.columns import Numbers
@@ -40,40 +39,6 @@ def transcendental(operation: int, x: Numbers, y: Numbers, out: Numbers) -> None
             exponent = y[min(row, len(y) - 1)]
             value = math.nan if math.isnan(value + exponent) else math.pow(value, exponent)
         out[row] = value if math.isfinite(value) else math.nan
-
-
-@kernel
-def drop_infinities(values: Numbers) -> None:
-    for row in range(len(values)):
-        values[row] = values[row] if abs(values[row]) < math.inf else math.nan
-
-
-@kernel
-def by_sign(difference: Numbers, less: float, equal: float, greater: float) -> None:
-    """Turn differences into the outcomes of a comparison, in place."""
-    for row in range(len(difference)):
-        value = difference[row]
-        outcome = less if value < 0 else math.nan
-        outcome = equal if value == 0 else outcome
-        difference[row] = greater if value > 0 else outcome
-
-
-@kernel
-def connect(left: Numbers, right: Numbers, decisive: float, out: Numbers) -> None:
-    """AND where `decisive` is 0 and OR where it is 1. A decisive operand beats a missing one."""
-    for row in range(len(out)):
-        a, b = left[row], right[row]
-        out[row] = decisive if (a == decisive) | (b == decisive) else a * b
-
-
-@kernel
-def same_key(left: Keys, right: Keys, out: Numbers) -> None:
-    """`right` may be a single key."""
-    step = uint64(len(right) > 1)
-    for row in range(len(out)):
-        other = uint64(row) * step
-        same = (left[row, 0] == right[other, 0]) & (left[row, 1] == right[other, 1])
-        out[row] = math.nan if (left[row, 1] == 0) | (right[other, 1] == 0) else 1.0 * same
 
 
 @kernel

@@ -11,17 +11,21 @@ from stream_app.columns import Numbers, Text, concat, keys_of, missing
 from stream_app.errors import SpecError
 from stream_app.expressions import kernels
 from stream_app.expressions.calendar import time_literal
+from stream_app.expressions.formulas import (
+    AND,
+    AT_MOST,
+    EQUAL,
+    LESS,
+    OR,
+    SAME_TEXT,
+    SUBTRACT,
+    formula,
+)
 from stream_app.expressions.terms import FUNCTIONS, NUMERIC, Term, apply, function, literal, rows_of, stretch
 
-# The outcome where the left side is less than, equal to and greater than the right.
-_OUTCOMES = {
-    "=": (0, 1, 0),
-    "!=": (1, 0, 1),
-    "<": (1, 0, 0),
-    "<=": (1, 1, 0),
-    ">": (0, 0, 1),
-    ">=": (0, 1, 1),
-}
+_ORDERS = {"=": EQUAL, "<": LESS, "<=": AT_MOST}
+_MIRRORS = {">": "<", ">=": "<="}
+_ONE = literal(1.0, "number")
 
 
 def _alike(*terms: Term) -> list[Term]:
@@ -36,51 +40,35 @@ def _alike(*terms: Term) -> list[Term]:
     return [term.expect(*kinds) for term in terms]
 
 
-def _same_text(left: Text, right: Text) -> Numbers:
-    left, right = (right, left) if len(left) == 1 else (left, right)
-    out = np.empty(len(left))
-    kernels.same_key(left.keys, right.keys, out)
-    return out
-
-
 def compare(operator: str, left: Term, right: Term) -> Term:
+    if operator == "!=":
+        return negate(compare("=", left, right))
+    if operator in _MIRRORS:
+        return compare(_MIRRORS[operator], right, left)
     left, right = _alike(left, right)
-    if left.kind == "text":
-        if operator not in ("=", "!="):
-            raise SpecError("text has no order; compare it with =, !=, IN or LIKE")
-        same = apply("bool", _same_text, left, right)
-        return same if operator == "=" else negate(same)
-    less, equal, greater = map(float, _OUTCOMES[operator])
-
-    def run(a: Numbers, b: Numbers) -> Numbers:
-        difference = a - b
-        kernels.by_sign(difference, less, equal, greater)
-        return difference
-
-    return apply("bool", run, left, right)
+    if left.kind != "text":
+        return formula("bool", _ORDERS[operator], left, right)
+    if operator != "=":
+        raise SpecError("text has no order; compare it with =, !=, IN or LIKE")
+    return formula("bool", SAME_TEXT, left, right)
 
 
-def _connect(decisive: float, left: Term, right: Term) -> Term:
-    def run(a: Numbers, b: Numbers) -> Numbers:
-        out = np.empty(rows_of(a, b))
-        kernels.connect(stretch(a, len(out)), stretch(b, len(out)), decisive, out)
-        return out
-
-    return apply("bool", run, left.expect("bool"), right.expect("bool"))
+def _connect(operation: int, left: Term, right: Term) -> Term:
+    return formula("bool", operation, left.expect("bool"), right.expect("bool"))
 
 
-FUNCTIONS |= {operator: partial(compare, operator) for operator in _OUTCOMES}
-FUNCTIONS |= {"and": partial(_connect, 0.0), "or": partial(_connect, 1.0)}
+FUNCTIONS |= {operator: partial(compare, operator) for operator in (*_ORDERS, *_MIRRORS, "!=")}
+FUNCTIONS |= {"and": partial(_connect, AND), "or": partial(_connect, OR)}
 
 
 @function("not")
 def negate(value: Term) -> Term:
-    return apply("bool", lambda x: 1.0 - x, value.expect("bool"))
+    return formula("bool", SUBTRACT, _ONE, value.expect("bool"))
 
 
 @function("between")
 def between(value: Term, low: Term, high: Term) -> Term:
-    return _connect(0.0, compare(">=", value, low), compare("<=", value, high))
+    return _connect(AND, compare(">=", value, low), compare("<=", value, high))
 
 
 @function("is_missing")
@@ -132,8 +120,7 @@ def coalesce(first: Term, *others: Term) -> Term:
 @function("nullif")
 def nullif(value: Term, unwanted: Term) -> Term:
     def run(column: Any, other: Any) -> Any:
-        same = _same_text(column, other) if isinstance(column, Text) else column == other
-        return _pick(same, nothing, column)
+        return _pick((keys_of(column) == keys_of(other)).all(axis=1), nothing, column)
 
     terms = _alike(value, unwanted)
     nothing = literal(None, terms[0].kind).run({})

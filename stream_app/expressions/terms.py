@@ -20,6 +20,7 @@ class Term:
     run: Callable[[Columns], Any]
     literal: Any = None
     zone: str = "UTC"
+    step: "tuple[int, Term, Term] | None" = None  # of a formula: its operation and operands
 
     def expect(self, *kinds: str) -> "Term":
         if self.kind == "null":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from stream_app.columns import LATE, Numbers
 from stream_app.errors import SpecError, nearest
-from stream_app.expressions import Expression
+from stream_app.expressions import Derivation, Expression
 from stream_app.spec.decisions import Decisions
 from stream_app.spec.input import Input
 from stream_app.spec.model import Audit, Lineage, ModelSection
@@ -56,6 +56,7 @@ class Spec:
         self.filters: dict[str, Expression] = {}  # by the text of `where`
         self._resolve()
         self.kinds = {name: self.kinds[name] for name in [*self.fields, *self.features]} | {LATE: "bool"}
+        self.derivation = self.derivation_of(self.expressions)
 
         for section in (self.input, self.model, self.audit, self.decisions):
             section.check(self)
@@ -81,6 +82,10 @@ class Spec:
         delay = self.events.label_delay
         assumed = times + (delay.us if delay else np.nan)
         return np.maximum(assumed if known is None else np.where(np.isnan(known), assumed, known), times + 1)
+
+    def derivation_of(self, names: Container[str]) -> Derivation:
+        """What computes the derived features among these names, which must include all that they read."""
+        return Derivation({name: derived for name, derived in self.expressions.items() if name in names})
 
     def sources(self, name: str) -> set[str]:
         """The transaction and reference fields that a feature is computed from."""

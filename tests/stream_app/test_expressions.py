@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_app.columns import Text, take
+from stream_app.columns import Text, concat, take
 from stream_app.errors import SpecError
-from stream_app.expressions import Expression
+from stream_app.expressions import Derivation, Expression
 from tests.stream_app.engine.support import to_rows
 
 KINDS = {"x": "number", "y": "number", "s": "text", "c": "category", "t": "time", "u": "time"}
@@ -174,3 +174,34 @@ def test_refused(sql, message):
 def test_the_deepest_allowed_expression_and_a_long_list_run():
     assert evaluate(" + ".join(["x"] * 200)) == [-200]
     assert evaluate(f"x in ({', '.join(map(str, range(-1, 20_000)))})") == [1]
+
+
+def test_expressions_run_together_give_what_each_gives_alone():
+    chance = np.random.default_rng(0)
+    batch = {
+        "x": chance.choice([-2.0, 0.0, 0.5, 1e308, np.nan], 700),
+        "s": Text(chance.choice(["", "a", "A", "a" * 40, None], 700).tolist()),
+    }
+    written = {
+        "double": "x * 2",
+        "small": "lower(s)",
+        "ratio": "1 / x + ln(x)",
+        "both": "double > ratio or small != s",
+        "empty": "s = '' and x between -1 and 1",
+        "constant": "1 + 2",
+    }
+    kinds, expressions, expected = dict(KINDS), {}, dict(batch)
+    for name, sql in written.items():
+        expressions[name] = Expression(sql, kinds)
+        kinds[name] = expressions[name].kind
+        rows = [expressions[name].evaluate(take(expected, slice(row, row + 1))) for row in range(700)]
+        expected |= concat({name: row} for row in rows)
+    assert to_rows(Derivation(expressions).add_to(batch), written) == to_rows(expected, written)
+
+
+@pytest.mark.parametrize("wrapper", ["({} between 0 and 1)", "nullif({}, 7)", "(if({}, s, c) = s)"])
+def test_a_part_that_is_read_twice_is_run_once(wrapper):
+    sql = "(x < 0)"
+    for _ in range(28):
+        sql = wrapper.format(sql)
+    assert evaluate(sql) == [1]
