@@ -18,7 +18,7 @@ MAX_ERROR_LENGTH = 200
 
 _UNDECIDED = len(DECISIONS)
 _ROWS_PER_RETRY = 128
-_LONG_BATCH = 1024  # from here on, gathering strings in Polars beats building a list
+_FILE_BATCH = 30_000  # a longer batch is on its way to a frame, and a shorter one to messages
 
 
 class Scorer:
@@ -109,14 +109,13 @@ def _decision_text(decisions: np.ndarray, failed: np.ndarray) -> Text:
 
 
 def _sparse_text(values: dict[int, str], count: int) -> Text:
-    if count < _LONG_BATCH:
-        return Text(list(map(values.get, range(count))))
     positions = np.zeros(count, dtype=np.int64)
-    positions[list(values)] = np.arange(1, len(values) + 1)
+    if values:
+        positions[list(values)] = np.arange(1, len(values) + 1)
     return _gather([None, *values.values()], positions)
 
 
 def _gather(choices: list[str | None], positions: np.ndarray) -> Text:
-    if len(positions) < _LONG_BATCH:
-        return Text([choices[position] for position in positions.tolist()])
+    if len(positions) < _FILE_BATCH:
+        return Text(np.array(choices, object).take(positions).tolist())
     return Text(Text(choices).to_series())[positions]

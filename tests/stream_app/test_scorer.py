@@ -181,3 +181,11 @@ def test_a_shadow_that_needs_other_history_is_refused(model, tmp_path, change):
 def test_mistakes_in_decisions_are_named(section, message):
     with pytest.raises(SpecError, match=message):
         parse_spec(f"{SPEC}[decisions]\n{section}")
+
+
+def test_a_long_batch_gives_what_its_parts_give(model):
+    rows, scorer = make_rows(32_000), Scorer(model)
+    parts = [scorer.score(take(rows, slice(start, start + 8000))) for start in range(0, 32_000, 8000)]
+    whole = scorer.score(rows)
+    assert any(whole["reasons"].to_list())
+    assert encode(whole) == encode(concat(parts))
