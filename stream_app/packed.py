@@ -1,6 +1,7 @@
 """Many byte strings in one buffer, which kernels can read and write."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from io import BytesIO
 from itertools import accumulate, chain, starmap
 from typing import Any, cast
 
@@ -11,6 +12,8 @@ Bytes = NDArray[np.uint8]
 Sizes = NDArray[np.int64]
 Items = Sequence[bytes | None]
 Run = tuple[Items, Items]  # the keys and the values of consecutive records
+
+_MANY = 100  # from here on it pays to see whether the items can be read off one after another
 
 
 def end_to_end(items: Items) -> tuple[Bytes, Sizes]:
@@ -68,6 +71,8 @@ class Packed(Sequence[Any]):
         return None if size < 0 else self.data[start : start + size].tobytes()
 
     def __iter__(self) -> Iterator[Any]:
+        if len(self) > _MANY and self.sizes.min() >= 0 and (np.diff(self.starts) == self.sizes[:-1]).all():
+            return map(BytesIO(self.data[self.starts[0] :].data).read, self.sizes.tolist())
         data, spans = self.data.tobytes(), zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
         return (None if size < 0 else data[start : start + size] for start, size in spans)
 

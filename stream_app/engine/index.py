@@ -72,14 +72,14 @@ def _counting_sort(slots: Slots, shift: int, starts: NDArray[np.int32], order: S
 
 
 @subroutine
-def _hash(keys: Keys, row: int) -> uint64:
+def hash_of(keys: Keys, row: int) -> uint64:
     mixed = (keys[row, 0] ^ (keys[row, 0] >> _HALF)) * uint64(0x9E3779B97F4A7C15) + keys[row, 1]
     mixed = (mixed ^ (mixed >> _HALF)) * uint64(0xD6E8FEB86659FD93)
     return ((mixed ^ (mixed >> _HALF)) * uint64(0xD6E8FEB86659FD93)) >> _HALF
 
 
 @subroutine
-def _home(hashed: uint64, buckets: NDArray[np.uint64]) -> uint64:
+def home_of(hashed: uint64, buckets: NDArray[np.uint64]) -> uint64:
     """By the top bits, so that rehashing walks both tables from end to end."""
     return (hashed * uint64(len(buckets))) >> _HALF
 
@@ -91,14 +91,14 @@ def _locate(
     mask = uint64(len(buckets) - 1)
     for row in range(len(keys)):
         if row + _AHEAD < len(keys):
-            prefetch(buckets, int64(_home(_hash(keys, row + _AHEAD), buckets)))
-            nearer = buckets[_home(_hash(keys, row + _AHEAD // 2), buckets)] & _LOW
+            prefetch(buckets, int64(home_of(hash_of(keys, row + _AHEAD), buckets)))
+            nearer = buckets[home_of(hash_of(keys, row + _AHEAD // 2), buckets)] & _LOW
             prefetch(known, 2 * int64(nearer) - 2)
         if keys[row, 1] == 0:
             slots[row] = -1
             continue
-        hashed = _hash(keys, row)
-        at, slot = _home(hashed, buckets), -1
+        hashed = hash_of(keys, row)
+        at, slot = home_of(hashed, buckets), -1
         while buckets[at] != 0:
             if buckets[at] >> _HALF == hashed:
                 other = int64(buckets[at] & _LOW) - 1
@@ -118,7 +118,7 @@ def _locate(
 def _rehash(old: NDArray[np.uint64], buckets: NDArray[np.uint64]) -> None:
     for index in range(len(old)):
         if old[index] != 0:
-            at = _home(old[index] >> _HALF, buckets)
+            at = home_of(old[index] >> _HALF, buckets)
             while buckets[at] != 0:
                 at = (at + uint64(1)) & uint64(len(buckets) - 1)
             buckets[at] = old[index]

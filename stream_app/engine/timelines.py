@@ -25,6 +25,7 @@ from stream_app.engine.arena import (
     TRUNK_WORDS,
 )
 from stream_app.engine.index import Index, Slots, by_slot, with_room
+from stream_app.engine.sieve import Sieve
 from stream_app.engine.store import COUNTERS, HEAD, PAGE, Store
 from stream_app.errors import HithertoError
 from stream_app.keys import Keys
@@ -46,6 +47,8 @@ class Timelines:
         last_page, self._swept = _COUNTERS.unpack(self._counters) if self._counters else (0.0, -np.inf)
         self._sweep_from: bytes | None = None
         self._clock = -np.inf
+        self._began_empty = self._counters is None
+        self._evicted: Sieve | None = None  # every stored key that is not cached, if the store began empty
         self._reset(last_page)
 
     @property
@@ -54,6 +57,9 @@ class Timelines:
 
     def evict(self) -> None:
         """Empty the cache. Every change must be in the store."""
+        if self._began_empty:
+            self._evicted = self._evicted or Sieve(self._index.count)
+            self._evicted.add(self._index.keys[: self._index.count])
         self._reset(self._arena[LAST_PAGE])
 
     def advance(
@@ -121,7 +127,6 @@ class Timelines:
         self._heads, self._dirty = np.zeros(0), np.zeros(0, bool)
         self._arena = np.zeros(RESERVED)
         self._arena[TOP], self._arena[LAST_PAGE] = RESERVED, last_page
-        self._all_cached = self._counters is None
 
     def _reserve(self, words: int) -> None:
         used = int(self._arena[TOP])
@@ -142,8 +147,11 @@ class Timelines:
         self._heads = with_room(self._heads, 2 * before, 2 * after)
         self._dirty = with_room(self._dirty, before, after)
         self._heads[2 * before : 2 * after] = EMPTY
-        if self._store and not self._all_cached:
-            order = before + np.argsort(self._index.keys[before:after, 0].byteswap())
+        if self._store and (self._evicted or not self._began_empty):
+            order = np.arange(before, after)
+            if self._evicted:
+                order = order[self._evicted.may_hold(self._index.keys[before:after])]
+            order = order[np.argsort(self._index.keys[order, 0].byteswap())]
             found = self._store.get(self._names(HEAD, self._index.keys[order]).tolist())
             if any(found):
                 stored = order[np.fromiter(map(bool, found), bool, len(found))]

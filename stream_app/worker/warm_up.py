@@ -30,7 +30,7 @@ def warm_up(scorer: Scorer) -> None:
     events = concat([made_up, Decoder(spec).decode(encode_events(spec, TRANSACTIONS, made_up)).batch])
     with RocksStore.temporary() as store:
         for half in slice(1, None, 2), slice(0, None, 2):  # the second engine reads what the first stored
-            engine = Engine(spec, store)
+            engine = Engine(spec, store, cache_bytes=0)
             rows, _ = engine.process(decode(encode(take(events, half))))
             engine.checkpoint()
     for batch in rows, take(rows, slice(1)):

@@ -142,3 +142,14 @@ def test_a_lost_page_is_an_error_and_not_a_smaller_count(stored):
     del stored[next(key for key in stored if key[:1] == PAGE)]
     with pytest.raises(HithertoError, match="lacks one of its pages"):
         run(make_spec(HOURLY), [payment(200)], Engine(make_spec(HOURLY), stored))
+
+
+def test_after_the_cache_is_emptied_the_store_is_asked_for_old_keys_and_hardly_for_new_ones():
+    spec, store, asked = make_spec({"n": 'by = "account", agg = "count"'}), MemoryStore(), []
+    store.get = lambda keys: asked.extend(keys) or MemoryStore.get(store, keys)
+    engine = Engine(spec, store, cache_bytes=50_000)
+    run(spec, [payment(0, f"old{n}") for n in range(2000)], engine)
+    accounts = [f"{age}{n}" for n in range(2000) for age in ("old", "new")]
+    rows = run(spec, [payment(SECOND, account) for account in accounts], engine)
+    assert [row["n"] for row in rows] == [1, 0] * 2000
+    assert 2000 <= len(asked) < 2020
