@@ -159,3 +159,24 @@ def test_a_batch_large_enough_for_threads_changes_no_bit(seed):
     engine = Engine(spec)
     pieces = [run(spec, events[start : start + 900], engine) for start in range(0, len(events), 900)]
     assert run(spec, events) == [row for piece in pieces for row in piece]
+
+
+def test_nested_windows_have_the_bits_that_each_has_alone():
+    def window(seconds, more=""):
+        return f'by = "account", agg = "std", of = "amount", window = "{seconds}s"{more}'
+
+    chance = random.Random(0)
+    events = [
+        {
+            "_at": (n - chance.choice([0, 0, 40])) * SECOND,
+            "account": "a",
+            "amount": chance.lognormvariate(0, 3),
+        }
+        for n in range(4000)
+    ]
+    nested = {f"w{seconds}": window(seconds) for seconds in (3, 20, 50, 70, 130, 140, 1500, 1510)}
+    widest = {"widest": window(2000, ', ties = "exclude"')}  # so that every spec keeps the same tree
+    together = run(make_spec(nested | widest), events)
+    for name, feature in nested.items():
+        alone = run(make_spec({name: feature} | widest), events)
+        assert [row[name] for row in together] == [row[name] for row in alone]

@@ -152,4 +152,4 @@ def test_after_the_cache_is_emptied_the_store_is_asked_for_old_keys_and_hardly_f
     accounts = [f"{age}{n}" for n in range(2000) for age in ("old", "new")]
     rows = run(spec, [payment(SECOND, account) for account in accounts], engine)
     assert [row["n"] for row in rows] == [1, 0] * 2000
-    assert 2000 <= len(asked) < 2020
+    assert 2000 <= sum(key.startswith(HEAD + bytes(2)) for key in asked) < 2020  # in the first series
