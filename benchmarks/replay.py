@@ -2,7 +2,8 @@
 
 `accounts` is a PaySim-shaped CSV file with PaySim's 19 features. `windows` is a Parquet file of card payments
 with a count and a mean over three windows and two keys: the Fraud Detection Handbook's own rows with
-`--handbook`, and else simulated ones. Times are the best of the repeats, and Hitherto's kernels are cached.
+`--handbook`, and else simulated ones. Processes take turns, so that a slow minute hurts them alike. Times are
+the best of the repeats, and Hitherto's kernels are cached.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from typing import Any
 import polars as pl
 
 import hitherto
-from benchmarks.harness import HITHERTO, Failures, best_of, cached, note, print_table, run, scratch
+from benchmarks.harness import HITHERTO, Failures, Usage, best_of, cached, note, print_table, run, scratch
 from benchmarks.peers.batch import peer
 from benchmarks.workloads import WORKLOADS, check_answers
 
@@ -50,16 +51,20 @@ def whole_processes(stream: str, source: Path, options: argparse.Namespace, fail
         commands = {"hitherto": [*replay, source]}
         for name in options.peers:
             commands[name] = [executable, "-m", "benchmarks.peers.batch", name, stream, source, theirs]
-        rows: list[list[Any]] = []
-        for name, command in commands.items():
-            note(f"running {TITLES[name]} on {source.name}")
-            with failures.noted():
-                usage = min(run(command) for _ in range(options.repeats))
-                if name != "hitherto":
-                    check_answers(name, pl.read_parquet(theirs), pl.read_parquet(ours), TOLERANCE)
-                rows.append([TITLES[name], usage.wall, usage.cpu, usage.peak_mb])
-            if not rows:
-                return
+        usages: dict[str, list[Usage]] = {name: [] for name in commands}
+        for _ in range(options.repeats):
+            for name in list(usages):
+                note(f"running {TITLES[name]} on {source.name}")
+                earlier = usages.pop(name)  # a system that fails is left out
+                with failures.noted():
+                    usage = run(commands[name])
+                    if name != "hitherto" and not earlier:
+                        check_answers(name, pl.read_parquet(theirs), pl.read_parquet(ours), TOLERANCE)
+                    usages[name] = [*earlier, usage]
+                if "hitherto" not in usages:
+                    return
+        best = {name: min(runs) for name, runs in usages.items()}
+        rows: list[list[Any]] = [[TITLES[name], one.wall, one.cpu, one.peak_mb] for name, one in best.items()]
         count = pl.scan_parquet(ours).select(pl.len()).collect().item()
     print_table(
         f"Replay, whole process: {source.name}, {count:,} rows, to Parquet",
@@ -97,7 +102,7 @@ def main() -> None:
     parser.add_argument("--streams", nargs="+", choices=list(SIZES), default=list(SIZES))
     parser.add_argument("--peers", nargs="*", choices=list(TITLES)[1:], default=list(TITLES)[1:])
     parser.add_argument("--handbook", type=Path, help="the Handbook's transactions, as Parquet")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with Failures() as failures:
         for stream in options.streams:

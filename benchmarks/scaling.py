@@ -8,6 +8,7 @@ import asyncio
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def shards(broker: str, options: argparse.Namespace) -> None:
     )
 
 
-async def with_keys(broker: str, keys: int, events: int) -> Drain:
+def keyed_stream(keys: int, events: int) -> pl.DataFrame:
     """Each first event brings a new sender and a new receiver. Timed events pick both among all, evenly."""
     first, random = keys // 2, np.random.default_rng(0)
 
@@ -81,15 +82,23 @@ async def with_keys(broker: str, keys: int, events: int) -> Drain:
         numbers = np.concatenate([random.permutation(first), random.integers(0, first, events)])
         return "C" + pl.Series(numbers + 10**9).cast(pl.String)
 
-    stream = ACCOUNTS.events(first + events).with_columns(nameOrig=names(), nameDest=names())
-    answers = ACCOUNTS.answers(stream, first)
-    async with enter(broker, contenders.hitherto(), ACCOUNTS) as arena:
-        await arena.drain(stream[:first])
-        return await arena.drain(stream[first:], answers)
+    return ACCOUNTS.events(first + events).with_columns(nameOrig=names(), nameDest=names())
+
+
+async def with_keys(broker: str, counts: list[int], events: int) -> list[Drain]:
+    """Every worker is filled before any is timed, so that the timings are seconds apart and not minutes."""
+    async with AsyncExitStack() as stack:
+        filled = []
+        for count in counts:
+            stream = keyed_stream(count, events)
+            arena = await stack.enter_async_context(enter(broker, contenders.hitherto(), ACCOUNTS))
+            filled.append((arena, stream[-events:], ACCOUNTS.answers(stream, count // 2)))
+            await arena.drain(stream[:-events])
+        return [await arena.drain(timed, answers) for arena, timed, answers in filled]
 
 
 def keys(broker: str, options: argparse.Namespace) -> None:
-    drains = [asyncio.run(with_keys(broker, count, options.events)) for count in options.keys]
+    drains = asyncio.run(with_keys(broker, options.keys, options.events))
     print_table(
         f"Keys in state: {options.events:,} events, each for two known accounts picked evenly",
         ["Keys", "Events/s", "Events per CPU s", "Peak MB", "Rate over the first row's"],
