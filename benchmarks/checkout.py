@@ -36,7 +36,7 @@ async def wait_until_ready(session: aiohttp.ClientSession, worker: Child) -> Non
 
 
 async def load(url: str, worker: Child, payloads: list[str], rate: float) -> list[tuple[int, float, bytes]]:
-    """Each request's status, latency and reply. The first one, which loads the kernels, goes alone."""
+    """Each request's status, latency and reply. The first one, which opens the connections, goes alone."""
 
     async def request(payload: str, due: float) -> tuple[int, float, bytes]:
         async with session.post("/score?deadline_ms=30000", data=payload) as reply:

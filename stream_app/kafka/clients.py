@@ -71,8 +71,10 @@ async def extents(reader: AIOKafkaConsumer, topic: str) -> dict[TopicPartition, 
     async with patience(f"looking up {topic}"):
         if topic not in await reader.topics():
             return {}
-        reader.assign([TopicPartition(topic, 0)])  # a consumer keeps metadata only for assigned topics
-        await reader.beginning_offsets([TopicPartition(topic, 0)])
+        first = TopicPartition(topic, 0)
+        reader.assign([first])  # a consumer keeps metadata only for assigned topics
+        reader.pause(first)  # or each question would queue behind a fetch that waits for records
+        await reader.beginning_offsets([first])
         partitions = [TopicPartition(topic, number) for number in sorted(reader.partitions_for_topic(topic))]
         starts, ends = await reader.beginning_offsets(partitions), await reader.end_offsets(partitions)
     return {partition: range(starts[partition], ends[partition]) for partition in partitions}
