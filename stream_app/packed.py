@@ -53,10 +53,13 @@ class Packed(Sequence[Any]):
         parts = list(map(cls.of, runs))
         if len(parts) == 1:
             return parts[0]
-        shifts = accumulate((len(part.data) for part in parts), initial=0)
+        # Selections from one Packed share its buffer, which is then copied once and not once for each.
+        places = [(part.data.ctypes.data, len(part.data)) for part in parts]
+        buffers = {place: part.data for place, part in zip(places, parts, strict=True)}
+        shifts = dict(zip(buffers, accumulate(map(len, buffers.values()), initial=0), strict=False))
         return cls(
-            np.concatenate([part.data for part in parts]),
-            np.concatenate([part.starts + shift for part, shift in zip(parts, shifts, strict=False)]),
+            np.concatenate(list(buffers.values())),
+            np.concatenate([part.starts + shifts[place] for place, part in zip(places, parts, strict=True)]),
             np.concatenate([part.sizes for part in parts]),
         )
 
