@@ -1,6 +1,5 @@
 """From files to a model folder: replay, split, validate, audit, fit, test, save."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,8 @@ from training.files.rejects import Rejects
 from training.pipeline import Recipe, default_classifier
 from training.progress import progress
 from training.replay import References, Sources
-from training.report.page import render
+from training.report.files import NO_ALERTS, headline, pack_scores, report_files
+from training.report.origin import data_names, spec_identity
 
 METRICS_VERSION = 1
 PROFILE_ROWS = 200_000
@@ -59,6 +59,7 @@ def train(
     holdout: float = 0.2,
     estimator: BaseEstimator | None = None,
     rejects: Rejects | None = None,
+    spec_name: str | None = None,
 ) -> Training:
     """Write a model folder, whatever the audit finds: the caller decides what a finding means."""
     if not 0 <= holdout < 1:
@@ -66,6 +67,7 @@ def train(
     recipe = Recipe.of(spec, estimator)
     check_destination(Path(out))
     rows, unlabelled, lives = read(sources, spec, references, since, until, rejects)
+    data = data_names(sources, references) | summary(spec, rows)
 
     # The test rows are set aside here, and not looked at again until everything is fitted.
     split = hold_out(spec, rows, holdout)
@@ -96,10 +98,13 @@ def train(
     if 0 < test[LABEL].sum() < length(test):
         test[SCORE] = compile_pipeline(spec, pipeline, take(test, slice(0, 200))).predict(test)
         tested = summary(spec, test) | measure(test, spec.decisions, in_force)
-    metrics = {
+    metrics: dict[str, Any] = {
         "version": METRICS_VERSION,
+        "revised_from": None,
+        "spec": spec_identity(spec, spec_name),
+        "data": data,
         "classifier": type(recipe.classifier).__name__,
-        "notes": notes + _notes(validation, test, in_force.review),
+        "notes": notes + _notes(validation, test) + [NO_ALERTS] * (not in_force.set),
         "fitted": summary(spec, rows),
         "unlabelled_rows": unlabelled,
         "gap": gap,
@@ -109,14 +114,15 @@ def train(
         "search": trials,
         "audit": audit.as_json(),
     }
-    files = {"metrics.json": json.dumps(metrics, indent=2, allow_nan=False), "report.html": render(metrics)}
+    scores = pack_scores({"validation": validation} | ({"test": test} if tested else {}))
+    figures = headline(tested) | {"findings": [str(found) for found in audit.findings]}
     model = save_model(
-        Path(out), spec, pipeline, thresholds, latest, files=files, metrics=_headline(tested, audit)
+        Path(out), spec, pipeline, thresholds, latest, lambda id: report_files(id, metrics) | scores, figures
     )
-    return Training(model, metrics, audit)
+    return Training(model, metrics | {"model": model.id}, audit)
 
 
-def _notes(validation: Columns, test: Columns, review: float | None) -> list[str]:
+def _notes(validation: Columns, test: Columns) -> list[str]:
     notes, frauds = [], int(test[LABEL].sum())
     if length(test) and frauds in (0, length(test)):
         notes.append("The test rows are all of one class, so the figures are those of the validation rows.")
@@ -124,8 +130,6 @@ def _notes(validation: Columns, test: Columns, review: float | None) -> list[str
         notes.append(f"The test rows hold only {frauds} frauds, so their figures are rough.")
     if Ranking(validation).roc_auc < 0.6:
         notes.append("The model is little better than chance: its inputs do not tell frauds apart.")
-    if review is None:
-        notes.append("No threshold meets [decisions] on the validation rows, so no score raises an alert.")
     return notes
 
 
@@ -145,13 +149,4 @@ def _fold_figures(spec: Spec, sample: Columns, folds: list[Fold]) -> dict[str, A
             }
             for fold, ranking in zip(folds, rankings, strict=True)
         ],
-    }
-
-
-def _headline(tested: dict[str, Any] | None, audit: Audit) -> dict[str, Any]:
-    """What travels in the model's manifest, for `monitor` to compare live traffic with."""
-    figures = tested | tested["decisions"].get("review", {}) if tested else {}
-    names = ("pr_auc", "roc_auc", "precision", "recall", "alert_rate")
-    return {name: figures.get(name) for name in names} | {
-        "findings": [str(found) for found in audit.findings]
     }

@@ -12,7 +12,11 @@ def revise(
     output: Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")],
 ) -> None:
     """Copy a model with other thresholds, rules or lists, without training it again."""
-    from stream_app.model import revise_model
     from stream_app.spec import load_spec
+    from training.report.revision import revise as run
+    from training.report.terminal import evaluation_lines
 
-    print(f"Wrote model {revise_model(model, load_spec(spec), output).id} to {output}")
+    revised, metrics = run(model, load_spec(spec), output, spec)
+    for line in evaluation_lines(metrics) if metrics else ():
+        print(line)
+    print(f"Wrote model {revised.id} to {output}")

@@ -34,6 +34,7 @@ def train(
             until=until,
             holdout=holdout,
             rejects=rejects,
+            spec_name=spec,
         )
     notes = [f"note: {note}" for note in result.model.notes]
     for line in (*finding_lines(result.audit), *notes, *training_lines(result.metrics)):

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from importlib.metadata import version
 from io import BytesIO
@@ -22,6 +22,8 @@ PIPELINE, SPEC, PROGRAM, PROFILE = CHECKED = "pipeline.joblib", "spec.toml", "pr
 LIBRARIES = "hitherto", "scikit-learn", "numpy", "scipy", "joblib"
 
 T = TypeVar("T")
+OtherFiles = Callable[[str], Mapping[str, bytes]]
+"""Given a model's id, the files beside it that scoring does not depend on, such as its report."""
 
 
 class Format(msgspec.Struct):
@@ -35,6 +37,10 @@ class Manifest(Format):
     metrics: dict[str, Any]
     files: dict[str, str]
 
+    @property
+    def id(self) -> str:
+        return self.checksum[:12]
+
 
 def check_destination(path: str | Path) -> None:
     """Refuse a path at which a model cannot be written, or where it would replace something else."""
@@ -47,7 +53,11 @@ def check_destination(path: str | Path) -> None:
 
 
 def write_folder(
-    path: Path, files: Mapping[str, bytes], thresholds: dict[str, float | None], metrics: Mapping[str, Any]
+    path: Path,
+    files: Mapping[str, bytes],
+    thresholds: dict[str, float | None],
+    metrics: Mapping[str, Any],
+    others: OtherFiles | None = None,
 ) -> None:
     """Write beside `path` and rename, so that a reader never sees part of a model."""
     check_destination(path)
@@ -56,10 +66,11 @@ def write_folder(
     libraries = {"python": python_version()} | {name: version(name) for name in LIBRARIES}
     manifest = Manifest(FORMAT, _checksum(digests, thresholds), libraries, thresholds, dict(metrics), digests)
     text = msgspec.json.format(msgspec.json.encode(manifest, enc_hook=lambda value: value.tolist())) + b"\n"
+    files = {**(others(manifest.id) if others else {}), **files, MANIFEST: text}
     new, old = (path.with_name(f".{path.name}.{token_hex(4)}") for _ in range(2))
     try:
         new.mkdir(parents=True)
-        for name, content in {**files, MANIFEST: text}.items():
+        for name, content in files.items():
             with (new / name).open("wb") as file:
                 file.write(content)
                 file.flush()

@@ -27,6 +27,10 @@ class Thresholds(NamedTuple):
     review: float | None
     decline: float | None
 
+    @property
+    def set(self) -> dict[str, float]:
+        return {name: at for name, at in self._asdict().items() if at is not None}
+
     def under(self, decisions: Decisions) -> "Thresholds":
         """With those that the spec fixes in place of the chosen ones."""
         return Thresholds(
@@ -41,7 +45,7 @@ class Model:
     def __init__(self, path: Path, manifest: folder.Manifest, files: dict[str, bytes]) -> None:
         self.path = path
         self.checksum = manifest.checksum
-        self.id = manifest.checksum[:12]
+        self.id = manifest.id
         self.metrics = manifest.metrics
         self.spec = parse_spec(files[folder.SPEC].decode())
         self.thresholds = Thresholds(**manifest.thresholds).under(self.spec.decisions)
@@ -84,7 +88,7 @@ def save_model(
     pipeline: Any,
     thresholds: Thresholds,
     sample: Columns,
-    files: Mapping[str, str | bytes] | None = None,
+    files: folder.OtherFiles | None = None,
     metrics: Mapping[str, Any] | None = None,
 ) -> Model:
     """Write a model folder. `sample` holds recent rows, typical of the traffic that the model will meet."""
@@ -99,28 +103,37 @@ def save_model(
         joblib.dump(pipeline, pickled)
     except PicklingError as error:
         raise InputError(f"the pipeline cannot be saved; define its steps in a module: {error}") from None
-    contents = {name: x.encode() if isinstance(x, str) else x for name, x in (files or {}).items()} | {
+    contents = {
         folder.PIPELINE: pickled.getvalue(),
         folder.SPEC: spec.text.encode(),
         folder.PROGRAM: folder.pack(predictor.program),
         folder.PROFILE: msgspec.json.encode(profile_of(spec, sample, predictor.predict(sample))),
     }
     chosen = {name: None if x is None else float(x) for name, x in thresholds._asdict().items()}
-    folder.write_folder(Path(path), contents, chosen, metrics or {})
+    folder.write_folder(Path(path), contents, chosen, metrics or {}, files)
     return Model.load(path)
 
 
-def revise_model(source: Path, spec: Spec, path: Path) -> Model:
-    """Write a copy of a model with the `[decisions]` of another spec, without training it again."""
-    manifest, files = folder.read_folder(source)
-    before, after = tomllib.loads(files[folder.SPEC].decode()), tomllib.loads(spec.text)
+def revise_model(
+    source: Path,
+    spec: Spec,
+    path: Path,
+    files: folder.OtherFiles | None = None,
+    metrics: Mapping[str, Any] | None = None,
+) -> Model:
+    """Write a copy of a model with the `[decisions]` of another spec, without training it again.
+
+    The source's report and metrics describe its own thresholds, so they are not copied.
+    """
+    manifest, contents = folder.read_folder(source)
+    before, after = tomllib.loads(contents[folder.SPEC].decode()), tomllib.loads(spec.text)
     for section in sorted({*before, *after} - {"decisions"}):
         if before.get(section) != after.get(section):
             raise InputError(f"[{section}] differs from the model's, which needs `hitherto train`")
-    trained = parse_spec(files[folder.SPEC].decode()).decisions
+    trained = parse_spec(contents[folder.SPEC].decode()).decisions
     for key in TRAINING_KEYS:
         if getattr(trained, key) != getattr(spec.decisions, key):
             raise InputError(f"decisions.{key} is used by `hitherto train`; here, set `review` or `decline`")
-    files = folder.other_files(source) | files | {folder.SPEC: spec.text.encode()}
-    folder.write_folder(path, files, manifest.thresholds, manifest.metrics)
+    contents[folder.SPEC] = spec.text.encode()
+    folder.write_folder(path, contents, manifest.thresholds, metrics or {}, files)
     return Model.load(path)

@@ -80,14 +80,14 @@ def measure(scored: Columns, decisions: Decisions, thresholds: Thresholds) -> di
     """Every figure of the report, for rows that hold both classes."""
     ranking, span = Ranking(scored), days(scored)
     steps = np.unique(np.searchsorted(ranking.recall, np.linspace(0, 1, 201)))
-    chosen = {"review": thresholds.review, "decline": thresholds.decline}
     return {
+        "days": span,
         "pr_auc": ranking.average_precision,
         "roc_auc": ranking.roc_auc,
         "fraud_rate": float(ranking.precision[-1]),
         "brier": float(np.average((scored[SCORE] - scored[LABEL]) ** 2, weights=weights_of(scored))),
-        "decisions": {name: _at(scored, at, span) for name, at in chosen.items() if at is not None},
-        "thresholds": [_at(scored, at, span) for at in TABLE_THRESHOLDS],
+        "decisions": {name: operating_point(scored, at, span) for name, at in thresholds.set.items()},
+        "thresholds": [operating_point(scored, at, span) for at in TABLE_THRESHOLDS],
         "daily_review": _daily_review(scored, max(round(daily_capacity(decisions, scored)), 1)),
         "score_bins": _score_bins(scored),
         "pr_curve": {
@@ -101,7 +101,7 @@ def _share(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
-def _at(scored: Columns, threshold: float, span_days: float) -> dict[str, float | None]:
+def operating_point(scored: Columns, threshold: float, span_days: float) -> dict[str, float | None]:
     weights, flagged = weights_of(scored), scored[SCORE] >= threshold
     frauds = weights * scored[LABEL]
     alerts, caught = weights[flagged].sum(), frauds[flagged].sum()

@@ -16,6 +16,11 @@ def figure(value: float | None, layout: str = ".3f") -> str:
     return "n/a" if value is None else format(value, layout)
 
 
+def alert_point(part: dict[str, Any]) -> dict[str, Any]:
+    """The figures of all alerts. A fixed decline threshold may lie below the review threshold."""
+    return min(part["decisions"].values(), key=lambda point: point["threshold"], default={})
+
+
 def render(metrics: dict[str, Any]) -> str:
     environment = Environment(
         loader=PackageLoader("training.report", "."),
@@ -29,5 +34,6 @@ def render(metrics: dict[str, Any]) -> str:
         metrics,
         shown=metrics["test"] or metrics["validation"],
         shown_name="test" if metrics["test"] else "validation",
+        alerts=alert_point(metrics["test"] or metrics["validation"]),
         fold_kinds=FOLD_KINDS,
     )

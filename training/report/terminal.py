@@ -1,13 +1,15 @@
 """The same results as lines of plain text."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from training.audit.run import Audit
 from training.report.page import FOLD_KINDS, figure
 
+if TYPE_CHECKING:
+    from training.audit.run import Audit
 
-def finding_lines(audit: Audit) -> Iterator[str]:
+
+def finding_lines(audit: "Audit") -> Iterator[str]:
     yield from map(str, audit.findings)
     yield from (f"accepted: {', '.join(found.features)}: {found.message}" for found in audit.accepted)
     if not audit.findings:
@@ -19,7 +21,7 @@ def finding_lines(audit: Audit) -> Iterator[str]:
         )
 
 
-def audit_lines(audit: Audit) -> Iterator[str]:
+def audit_lines(audit: "Audit") -> Iterator[str]:
     yield from finding_lines(audit)
     yield ""
     yield "PR-AUC on the same validation rows"
@@ -45,16 +47,24 @@ def training_lines(metrics: dict[str, Any]) -> Iterator[str]:
     for title, part in (("Fitted", metrics["fitted"]), ("Tested", metrics["test"])):
         if part:
             yield "{} on {rows:,} rows ({frauds:,} frauds), {first} to {last}".format(title, **part)
-    folds, shown = metrics["time_folds"], metrics["test"] or metrics["validation"]
+    folds = metrics["time_folds"]
     spread = "" if folds["pr_auc_std"] is None else f" ± {folds['pr_auc_std']:.3f}"
     baseline = f"logistic baseline {folds['logistic_pr_auc']:.3f}"
     yield f"Time folds: PR-AUC {folds['pr_auc']:.3f}{spread} ({baseline})"
+    yield from evaluation_lines(metrics)
+
+
+def evaluation_lines(metrics: dict[str, Any]) -> Iterator[str]:
+    shown = metrics["test"] or metrics["validation"]
     yield (
         f"{'Test' if metrics['test'] else 'Validation'}: PR-AUC {shown['pr_auc']:.3f}, "
         f"ROC AUC {shown['roc_auc']:.3f}, precision {shown['daily_review']['precision']:.1%} "
         f"at {shown['daily_review']['capacity']:,} reviews a day"
     )
     for name, point in shown["decisions"].items():
+        if point["alert_rate"] is None:
+            yield f"  {name} from {point['threshold']:.3g}: not measured; train again for its figures"
+            continue
         money = "" if point["money_share"] is None else f", {point['money_share']:.1%} of fraud money"
         yield (
             f"  {name} from {point['threshold']:.3g}: {point['alert_rate']:.2%} of rows, "

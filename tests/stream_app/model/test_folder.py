@@ -21,9 +21,10 @@ def pipeline():
 
 @pytest.fixture
 def path(tmp_path, pipeline):
-    return save(
-        tmp_path / "model", pipeline, files={"report.html": "<p>"}, metrics={"auc": np.float64(0.5)}
-    ).path
+    def report(id):
+        return {"report.html": id.encode()}
+
+    return save(tmp_path / "model", pipeline, files=report, metrics={"auc": np.float64(0.5)}).path
 
 
 @pytest.fixture
@@ -42,7 +43,7 @@ def test_a_saved_model_scores_like_its_joblib_file(path):
     expected = joblib.load(path / "pipeline.joblib").predict_proba(model_frame(model.spec, rows))[:, 1]
     np.testing.assert_allclose(model.predict(rows), expected, rtol=0, atol=1e-12)
     assert (model.spec.text, model.thresholds, model.metrics) == (SPEC, (0.3, 0.6), {"auc": 0.5})
-    assert (path / "report.html").read_text() == "<p>"
+    assert (path / "report.html").read_text() == model.id
     assert read_manifest(path).checksum == model.checksum
 
 
