@@ -15,6 +15,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from benchmarks.harness import HITHERTO, ROOT, note, print_table, require, run, scratch
 
 DAY = timedelta(days=1)
+DRAFT = "draft"
 BOOK_STARTS = ["2018-07-25", "2018-08-01", "2018-08-08", "2018-08-15"]
 BOOK_BEST = ["The book's best for each measure", "", "", 0.879, 0.687, 0.305, ""]
 BOOK_FIRST_FOLD = (67_240, 598, 58_264, 385)
@@ -67,28 +68,40 @@ def fold(data: Path, spec: str, first_day: str) -> list[object]:
     return [first_day, *counts, *measures(days), len(metrics["audit"]["findings"])]
 
 
+def draft(data: Path) -> str:
+    """What a new user gets, who knows only how long reports take."""
+    spec = scratch("handbook") / "draft.toml"
+    run([*HITHERTO, "init", data, "--label-delay", "7d", "-o", spec, "--force"])
+    return str(spec)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--data", type=Path, default=ROOT.parent / "shared/data/handbook/transactions.parquet"
     )
-    parser.add_argument("--spec", default="handbook")
+    parser.add_argument(
+        "--spec", nargs="+", default=["handbook", DRAFT], help=f"{DRAFT} is what `init` writes, unedited"
+    )
     parser.add_argument(
         "--starts", nargs="+", default=BOOK_STARTS, help="the first training day of each fold"
     )
     options = parser.parse_args()
     if not options.data.is_file():
         parser.error(f"{options.data} is missing; give the Handbook's transactions as one file with --data")
-    rows = [fold(options.data.resolve(), options.spec, start) for start in options.starts]
-    rows.append(["Mean", "", "", *np.mean([row[3:6] for row in rows], axis=0).tolist(), ""])
-    print_table(
-        "Fraud Detection Handbook",
-        [
-            *("Fold", "Training rows / frauds", "Test rows / frauds"),
-            *("ROC AUC", "Average precision", "Card precision at 100", "Audit findings"),
-        ],
-        rows + [BOOK_BEST] * (options.starts == BOOK_STARTS),
-    )
+    data = options.data.resolve()
+    for name in options.spec:
+        spec = draft(data) if name == DRAFT else name
+        rows = [fold(data, spec, start) for start in options.starts]
+        rows.append(["Mean", "", "", *np.mean([row[3:6] for row in rows], axis=0).tolist(), ""])
+        print_table(
+            f"Fraud Detection Handbook: {name}",
+            [
+                *("Fold", "Training rows / frauds", "Test rows / frauds"),
+                *("ROC AUC", "Average precision", "Card precision at 100", "Audit findings"),
+            ],
+            rows + [BOOK_BEST] * (options.starts == BOOK_STARTS),
+        )
 
 
 if __name__ == "__main__":
