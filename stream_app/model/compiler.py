@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
-from stream_app.columns import Column, Columns, Text, concat, decode, encode, length, take
+from stream_app.columns import Column, Columns, Text, concat, encode, length
 from stream_app.errors import InputError
 from stream_app.model.branches import UNSEEN, NotCompiled, compile_branches, steps_of
 from stream_app.model.frame import frame_of, thin
@@ -20,7 +20,6 @@ from stream_app.spec import Spec
 
 PROBE_ROWS = 256
 REFERENCE_ROWS = 2048  # behind the typical row and a linear model's centres
-_SINGLE_ROWS = 32
 _BLOCKS = 0, 512, 1  # any batch size, then fixed ones
 
 
@@ -51,12 +50,9 @@ def pin_batch_size(program: Program, pipeline: Any) -> Predictor:
     """
     settings = pipeline.get_params()
     pipeline.set_params(**{name: 1 for name in settings if name.endswith("n_jobs") and settings[name]})
-    probe = decode(program.probe)
     for block in _BLOCKS:
         predictor = Predictor(replace(program, block=block), lambda: pipeline)
-        rows = np.linspace(0, length(probe) - 1, _SINGLE_ROWS, dtype=int)
-        alone = [predictor.predict(take(probe, slice(row, row + 1)))[0] for row in rows]
-        if np.array_equal(alone, predictor.predict(probe)[rows]) and predictor.agrees():
+        if predictor.ignores_batching() and predictor.agrees():
             return predictor
     raise InputError(
         "the classifier gives one row different scores from call to call, so live scores could never be "

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Mapping
 from hashlib import sha256
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from io import BytesIO
 from pathlib import Path
 from platform import python_version
@@ -19,11 +19,15 @@ from stream_app.errors import InputError
 FORMAT = 1
 MANIFEST = "model.json"
 PIPELINE, SPEC, PROGRAM, PROFILE = CHECKED = "pipeline.joblib", "spec.toml", "program.bin", "profile.json"
-LIBRARIES = "hitherto", "scikit-learn", "numpy", "scipy", "joblib"
+LIBRARIES = "scikit-learn", "numpy", "scipy", "joblib"  # what a pickled pipeline depends on
 
 T = TypeVar("T")
 OtherFiles = Callable[[str], Mapping[str, bytes]]
 """Given a model's id, the files beside it that scoring does not depend on, such as its report."""
+
+
+class NoModel(InputError):
+    """A path that holds no model, as opposed to one that cannot be read."""
 
 
 class Format(msgspec.Struct):
@@ -58,12 +62,18 @@ def write_folder(
     thresholds: dict[str, float | None],
     metrics: Mapping[str, Any],
     others: OtherFiles | None = None,
+    libraries: dict[str, str] | None = None,
 ) -> None:
-    """Write beside `path` and rename, so that a reader never sees part of a model."""
+    """Write beside `path` and rename, so that a reader never sees part of a model.
+
+    `libraries` are those that wrote the pipeline, if they are not the installed ones.
+    """
     check_destination(path)
     path = path.resolve()
     digests = {name: sha256(files[name]).hexdigest() for name in CHECKED}
-    libraries = {"python": python_version()} | {name: version(name) for name in LIBRARIES}
+    libraries = libraries or {"python": python_version()} | {
+        name: version(name) for name in ("hitherto", *LIBRARIES)
+    }
     manifest = Manifest(FORMAT, _checksum(digests, thresholds), libraries, thresholds, dict(metrics), digests)
     text = msgspec.json.format(msgspec.json.encode(manifest, enc_hook=lambda value: value.tolist())) + b"\n"
     files = {**(others(manifest.id) if others else {}), **files, MANIFEST: text}
@@ -88,8 +98,6 @@ def write_folder(
 
 
 def read_manifest(path: Path) -> Manifest:
-    if not (path / MANIFEST).is_file():
-        raise InputError(f"{path} is not a model folder: it has no {MANIFEST}; `hitherto train` writes one")
     text = _read(path, MANIFEST)
     try:
         if (found := msgspec.json.decode(text, type=Format).format) != FORMAT:
@@ -99,12 +107,6 @@ def read_manifest(path: Path) -> Manifest:
         manifest = msgspec.json.decode(text, type=Manifest)
     except msgspec.DecodeError as error:
         raise _damaged(path, f"{MANIFEST} cannot be read ({error})") from None
-    trained, installed = manifest.libraries.get("scikit-learn"), version("scikit-learn")
-    if trained != installed:
-        raise InputError(
-            f"the model {path} was written by scikit-learn {trained}, and {installed} is installed; "
-            f"train it again, or install scikit-learn=={trained}"
-        )
     if _checksum(manifest.files, manifest.thresholds) != manifest.checksum:
         raise _damaged(path, f"{MANIFEST} fails its checksum")
     return manifest
@@ -119,6 +121,12 @@ def read_folder(path: Path) -> tuple[Manifest, dict[str, bytes]]:
             advice = " (to change rules, give a copy of it to `hitherto revise`)" if name == SPEC else ""
             raise _damaged(path, f"{name} fails its checksum, so it was truncated or edited{advice}")
     return manifest, files
+
+
+def changed_libraries(manifest: Manifest) -> dict[str, tuple[str, str]]:
+    """The version that wrote the pipeline and the installed one, for each library in which they differ."""
+    versions = {name: (x, _installed(name)) for name, x in manifest.libraries.items() if name in LIBRARIES}
+    return {name: (then, now) for name, (then, now) in versions.items() if then != now}
 
 
 def other_files(path: Path) -> dict[str, bytes]:
@@ -142,6 +150,13 @@ def unpack(content: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(content, type=kind, dec_hook=lambda _, saved: np.load(BytesIO(saved)))
 
 
+def _installed(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return "none"
+
+
 def _is_model(path: Path) -> bool:
     return (path / MANIFEST).is_file() and (path / SPEC).is_file()
 
@@ -153,7 +168,13 @@ def _checksum(digests: dict[str, str], thresholds: dict[str, float | None]) -> s
 def _read(path: Path, name: str) -> bytes:
     try:
         return (path / name).read_bytes()
+    except PermissionError:
+        raise InputError(f"this user may not read {path / name}; change its permissions") from None
     except OSError as error:
+        if not any(os.path.exists(path / part) for part in (MANIFEST, PROGRAM, PIPELINE)):
+            raise NoModel(
+                f"{path} is not a model folder: it has no {MANIFEST}; `hitherto train` writes one"
+            ) from None
         raise _damaged(path, f"{name} cannot be read ({error.strerror})") from None
 
 

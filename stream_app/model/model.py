@@ -1,6 +1,7 @@
 """Saving and loading a model."""
 
 import tomllib
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
@@ -50,8 +51,8 @@ class Model:
         self.spec = parse_spec(files[folder.SPEC].decode())
         self.thresholds = Thresholds(**manifest.thresholds).under(self.spec.decisions)
         self.profile = msgspec.json.decode(files[folder.PROFILE], type=Profile)
-        self._pickled = files[folder.PIPELINE]
-        self.predictor = Predictor(folder.unpack(files[folder.PROGRAM], Program), lambda: self.pipeline)
+        self._manifest, self._pickled = manifest, files[folder.PIPELINE]
+        self.predictor = Predictor(folder.unpack(files[folder.PROGRAM], Program), lambda: self._unpickled)
         self.notes = self.predictor.program.notes
 
     def __repr__(self) -> str:
@@ -61,19 +62,45 @@ class Model:
     def load(cls, path: str | Path) -> Self:
         """Load a folder that you trust: a pipeline is a pickle, and a checksum only detects accidents."""
         model = cls(Path(path), *folder.read_folder(Path(path)))
-        if not model.predictor.agrees():
-            raise InputError(f"the model {path} does not give the scores it gave when saved; train it again")
+        model._check(model.predictor, "the model")
         return model
 
     @cached_property
     def pipeline(self) -> Any:
         """The fitted scikit-learn pipeline. It is read on demand, since that import takes a second."""
+        whole = msgspec.structs.replace(self.predictor.program, width=0, classifier=None, block=0)
+        self._check(Predictor(whole, lambda: self._unpickled), "the pipeline of the model")
+        return self._unpickled
+
+    @cached_property
+    def _unpickled(self) -> Any:
         import joblib
 
-        try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Trying to unpickle estimator")  # the probe rows decide
             return joblib.load(BytesIO(self._pickled))
-        except (ImportError, AttributeError) as error:
-            raise InputError(f"the model {self.path} needs code that cannot be imported: {error}") from None
+
+    def _check(self, predictor: Predictor, what: str) -> None:
+        """The probe rows decide. Library versions only explain why they fail."""
+        changed = folder.changed_libraries(self._manifest) if predictor.delegates else {}
+        try:
+            if not predictor.agrees():
+                problem = "does not give the scores it gave when saved"
+            elif changed and predictor is self.predictor and not predictor.ignores_batching():
+                problem = "gives a row other scores alone than in a batch"
+            else:
+                return
+        except ImportError as error:
+            problem = f"needs code that cannot be imported ({error})"
+        except Exception as error:
+            problem = f"cannot score its probe rows ({type(error).__name__}: {' '.join(str(error).split())})"
+        versions = "".join(
+            f"; it was written with {name} {then}, and {now} is installed"
+            for name, (then, now) in changed.items()
+        )
+        pins = "".join(f" {name}=={then}" for name, (then, _) in changed.items())
+        remedy = f"train it again, or install{pins}" if changed else "train it again"
+        raise InputError(f"{what} {self.path} {problem}{versions}; {remedy}")
 
     def predict(self, rows: Columns) -> np.ndarray:
         return self.predictor.predict(rows)
@@ -135,5 +162,5 @@ def revise_model(
         if getattr(trained, key) != getattr(spec.decisions, key):
             raise InputError(f"decisions.{key} is used by `hitherto train`; here, set `review` or `decline`")
     contents[folder.SPEC] = spec.text.encode()
-    folder.write_folder(path, contents, manifest.thresholds, metrics or {}, files)
+    folder.write_folder(path, contents, manifest.thresholds, metrics or {}, files, manifest.libraries)
     return Model.load(path)

@@ -14,6 +14,7 @@ from stream_app.model.preparation import Branch, Part
 from stream_app.model.trees import Trees
 
 TOLERANCE = 1e-12
+_SINGLE_ROWS = 32
 _COMPILED_CELLS = 1 << 17  # a matrix that stays in the processor's cache
 _DELEGATED_CELLS = 1 << 22  # scikit-learn costs milliseconds a call
 
@@ -58,7 +59,8 @@ class Predictor:
         """`pipeline` is called only when a step has to run through scikit-learn."""
         self.program = program
         self._pipeline = pipeline
-        cells = _DELEGATED_CELLS if program.notes else _COMPILED_CELLS
+        self.delegates = bool(program.notes) or not program.width
+        cells = _DELEGATED_CELLS if self.delegates else _COMPILED_CELLS
         self._chunk = program.block or max(64, cells // (program.width or len(program.inputs)))
 
     def predict(self, rows: Columns) -> np.ndarray:
@@ -86,6 +88,13 @@ class Predictor:
         """Whether this gives scikit-learn's answers on the probe rows."""
         scores = self.predict(decode(self.program.probe))
         return bool(np.all(np.abs(scores - self.program.answers) <= TOLERANCE))
+
+    def ignores_batching(self) -> bool:
+        """Whether probe rows get the same bits alone as together."""
+        probe = decode(self.program.probe)
+        rows = np.linspace(0, length(probe) - 1, _SINGLE_ROWS, dtype=int)
+        alone = [self.predict(take(probe, slice(row, row + 1)))[0] for row in rows]
+        return np.array_equal(alone, self.predict(probe)[rows])
 
     def _chunks(self, rows: Columns) -> Iterator[Columns]:
         for start in range(0, length(rows), self._chunk):

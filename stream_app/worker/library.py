@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from stream_app.errors import InputError
 from stream_app.model import Model, read_manifest
+from stream_app.model.folder import NoModel
 from stream_app.scorer import Scorer
 from stream_app.worker.records import Serving
 from stream_app.worker.warm_up import warm_up
@@ -15,6 +15,7 @@ from stream_app.worker.warm_up import warm_up
 log = logging.getLogger(__name__)
 
 KEPT = 8  # models in memory
+NAMED = 5  # unreadable folders in one message
 
 
 class Library:
@@ -28,14 +29,33 @@ class Library:
     def _model(self, checksum: str) -> Model:
         if self._loaded and self._loaded.checksum == checksum:
             return self._loaded
-        path = next((path for found, path in self._catalogue() if found == checksum), None)
-        if path is None:
+        copies, unreadable = [], []
+        for path in self._folders():
+            try:
+                if read_manifest(path).checksum == checksum:
+                    copies.append(path)
+            except NoModel:
+                continue
+            except InputError as error:
+                unreadable.append(str(error))
+        failures = []
+        for path in copies:
+            try:
+                if (model := Model.load(path)).checksum == checksum:
+                    return model
+                failures.append(f"the model {path} changed while it was being read")
+            except InputError as error:
+                failures.append(str(error))
+        if failures:
+            raise InputError(f"model {checksum[:12]} is here but cannot be opened: {failures[0]}")
+        if unreadable:
             raise InputError(
-                f"model {checksum[:12]} is not at --model or in a --models folder here: copy it into one"
+                f"model {checksum[:12]} is in no folder that can be read here, and {len(unreadable)} cannot: "
+                + "; also, ".join(unreadable[:NAMED])
             )
-        if (model := Model.load(path)).checksum != checksum:
-            raise InputError(f"the model {path} changed while it was being read")
-        return model
+        raise InputError(
+            f"model {checksum[:12]} is not at --model or in a --models folder here: copy it into one"
+        )
 
     def _scorer(self, serving: Serving) -> Scorer:
         shadow = self.model(serving.shadow) if serving.shadow else None
@@ -52,8 +72,7 @@ class Library:
             log.warning("scoring without the shadow model", exc_info=True)
             return first
 
-    def _catalogue(self) -> Iterator[tuple[str, Path]]:
+    def _folders(self) -> Iterator[Path]:
         for path in self._paths:
-            for folder in path, *sorted(path.glob("[!.]*/")):
-                with suppress(InputError):
-                    yield read_manifest(folder).checksum, folder
+            yield path
+            yield from sorted(path.glob("[!.]*/"))

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,17 @@ def test_ports_stay_on_loopback_and_nothing_runs_as_root(services):
         assert service["volumes"]
         for name, dependency in service.get("depends_on", {}).items():
             assert dependency["condition"] != "service_healthy" or services[name]["healthcheck"]
+
+
+def test_the_image_installs_the_tested_versions():
+    recipe = (ROOT / "Dockerfile").read_text()
+    assert re.search(r"pip install .*-c /src/constraints.txt /src", recipe)
+    copied = {name for line in re.findall(r"^COPY (.*) \S+$", recipe, re.MULTILINE) for name in line.split()}
+    assert "constraints.txt" in copied
+    assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    pinned = re.findall(r"^([\w-]+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {re.match(r"[\w-]+", requirement)[0] for requirement in needed} <= set(pinned)
 
 
 def test_the_services_train_score_and_lead_to_the_console(services, start_broker, tmp_path):

@@ -69,12 +69,11 @@ def test_a_truncated_or_absent_file_is_refused(path, name, no_unpickling):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m["libraries"].update({"scikit-learn": "1.2.0"}), "install scikit-learn==1.2.0"),
         (lambda m: m.update(format=2, files=[]), "has format 2"),
         (lambda m: m["thresholds"].update(review=0.9), "fails its checksum"),
     ],
 )
-def test_another_version_or_an_edited_manifest_is_refused(path, change, message, no_unpickling):
+def test_another_format_or_an_edited_manifest_is_refused(path, change, message, no_unpickling):
     edit_manifest(path, change)
     with pytest.raises(InputError, match=message):
         Model.load(path)
