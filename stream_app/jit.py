@@ -1,17 +1,15 @@
 """How inner loops are compiled."""
 
 from collections.abc import Callable
-from functools import cache
-from hashlib import sha256
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
+
+from stream_app.kernel_cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,31 +24,13 @@ int64 = cast(Callable[[Any], int], np.int64)
 def kernel(function: F) -> F:
     """Compile a loop that Python calls, and cache it on disk. The caller allocates every array."""
     compiled: Any = njit(**_OPTIONS)(function)
-    compiled._cache = _Cache(function)
+    compiled._cache = KernelCache(function)
     return cast(F, compiled)
 
 
 def subroutine(function: F) -> F:
     """Compile a function that only kernels of the same package call, and that is inlined into them."""
     return cast(F, njit(**_OPTIONS, **_INLINED)(function))
-
-
-class _Cache(FunctionCache):
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        # Numba would watch the kernel's own file alone, and keep stale copies of subroutines beside it.
-        self._cache_file._source_stamp = _digest(Path(function.__code__.co_filename).parent)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba would first import its whole compiler, which doubles a command's start-up time."""
-        return self._load_overload(sig, target_context)
-
-
-@cache
-def _digest(package: Path) -> str:
-    return sha256(
-        b"".join(path.read_bytes() for path in [Path(__file__), *sorted(package.glob("*.py"))])
-    ).hexdigest()
 
 
 @intrinsic
