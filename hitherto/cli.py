@@ -1,6 +1,7 @@
 """The `hitherto` command."""
 
 import gc
+import os
 import signal
 import sys
 from importlib import import_module
@@ -14,6 +15,7 @@ PANELS = {
     "Files": ["init", "replay", "train", "audit", "score", "revise"],
     "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "monitor"],
 }
+_LINKS = "tcp://", "udp://", "sctp://"
 
 
 def application(wanted: str = "") -> typer.Typer:
@@ -24,11 +26,18 @@ def application(wanted: str = "") -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
+    app.callback()(_ignore_service_links)
     panels = {name: panel for panel, names in PANELS.items() for name in names}
     for name in [wanted] if wanted in panels else panels:
         app.command(rich_help_panel=panels[name])(getattr(import_module(f"hitherto.commands.{name}"), name))
     return app
+
+
+def _ignore_service_links() -> None:
+    # Kubernetes sets HITHERTO_PORT=tcp://ADDRESS in every pod beside a service named hitherto.
+    for name, value in list(os.environ.items()):
+        if name.startswith("HITHERTO_") and name.endswith("_PORT") and value.startswith(_LINKS):
+            del os.environ[name]
 
 
 def main() -> None:
