@@ -158,11 +158,17 @@ def encode(batch: Columns) -> bytes:
     )
 
 
-def decode(data: bytes | memoryview) -> Columns:
-    return {
-        name: Text(values) if isinstance(values, list) else np.frombuffer(values, "<f8")
-        for name, values in _DECODER.decode(data).items()
-    }
+def decode(data: bytes | memoryview, ragged: bool = False) -> Columns:
+    """Raises ValueError for anything but whole columns, which have one length unless they are `ragged`."""
+    batch: Columns = {}
+    for name, values in _DECODER.decode(data).items():
+        if not isinstance(values, list) and len(values) % 8:
+            raise ValueError(f"column {name!r} has {len(values)} bytes, which are not whole numbers of 8")
+        batch[name] = Text(values) if isinstance(values, list) else np.frombuffer(values, "<f8")
+    if not ragged and len(lengths := {len(column): name for name, column in batch.items()}) > 1:
+        sizes = " and ".join(f"{name!r} has {size}" for size, name in lengths.items())
+        raise ValueError(f"the columns differ in their number of rows: {sizes}")
+    return batch
 
 
 def from_frame(frame: pl.DataFrame) -> Columns:

@@ -12,6 +12,10 @@ class CheckFailed(HithertoError):
     """A check ran and did not pass."""
 
 
+class StateDamaged(HithertoError):
+    """Stored data is not as it was written. The message is the cause; the remedy depends on its owner."""
+
+
 class InputError(HithertoError):
     """Bad usage or bad input."""
 

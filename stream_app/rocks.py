@@ -8,7 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+from stream_app.errors import HithertoError, StateDamaged
+
 MEGABYTE = 1 << 20
+_SIGNS_OF_DAMAGE = "Corruption", "No such file", "Invalid argument"
 _SPILLED_RECORDS = 50_000
 _KEYS_PER_GET = 128  # a longer multi-get is slower for each key, and pins a block for each
 
@@ -19,6 +22,8 @@ class RocksStore:
     def __init__(self, path: str | Path, durable: bool = True) -> None:
         self.path = Path(path)
         self._durable = durable
+        # RocksDB takes a manifest or a log that is cut short for a crash, and goes back to an earlier state.
+        self._writes_at_close = self.path / "WRITES"
 
     @classmethod
     @contextmanager
@@ -37,26 +42,46 @@ class RocksStore:
         table.set_bloom_filter(10, False)  # most lookups are for keys that are not there
         table.disable_cache()  # the engine caches keys, and the operating system caches blocks
         options = rocksdict.Options(raw_mode=True)
-        options.create_if_missing(True)
+        # Without its CURRENT file, a folder would be taken for new and its tables deleted.
+        options.create_if_missing(not [*self.path.glob("[0-9]*.sst"), *self.path.glob("[0-9]*.log")])
+        # By default, RocksDB drops whatever follows a damaged record of its log.
+        options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
         options.set_block_based_table_factory(table)
         options.set_compression_type(rocksdict.DBCompressionType.none())  # halves the cost of a read
         options.set_write_buffer_size(32 * MEGABYTE)
         options.set_memtable_prefix_bloom_ratio(0.05)
         options.set_memtable_whole_key_filtering(True)
         options.set_keep_log_file_num(2)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        return rocksdict.Rdict(str(self.path), options)
+        with self._guarded():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            db = rocksdict.Rdict(str(self.path), options)
+            written = self._writes_at_close.read_bytes() if self._writes_at_close.exists() else b""
+            if (lost := int.from_bytes(written) - db.latest_sequence_number()) > 0:
+                db.close()
+                raise StateDamaged(f"the state in {self.path} is damaged: its last {lost} writes are gone")
+        return db
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         found, get = [], self.db.get
-        for start in range(0, len(keys), _KEYS_PER_GET):
-            found += get(keys[start : start + _KEYS_PER_GET])
+        with self._guarded():
+            for start in range(0, len(keys), _KEYS_PER_GET):
+                found += get(keys[start : start + _KEYS_PER_GET])
         return found
 
     def scan(self, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        if not self.path.exists():
-            return []
-        return list(islice(self.db.items(from_key=start), limit))
+        found: list[tuple[bytes, bytes]] = []
+        with self._guarded():
+            if self.path.exists():
+                cursor = self.db.iter()
+                try:
+                    cursor.seek(start)
+                    while len(found) < limit and cursor.valid():
+                        found.append((cursor.key(), cursor.value()))
+                        cursor.next()
+                    cursor.status()  # a damaged block looks like the end of the data
+                finally:
+                    del cursor  # in a traceback, it would keep the folder locked
+        return found
 
     def write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
         """Apply the changes: all or none, if the store is durable. A value of None deletes its key."""
@@ -75,8 +100,24 @@ class RocksStore:
                     put(key, value)
             if batch.is_empty():
                 return
-            self.db.write(batch, options)
+            with self._guarded():
+                self.db.write(batch, options)
 
     def close(self) -> None:
         if "db" in self.__dict__:
-            self.__dict__.pop("db").close()
+            db = self.__dict__.pop("db")
+            with self._guarded():
+                writes = db.latest_sequence_number()
+                db.close()
+                self._writes_at_close.write_bytes(writes.to_bytes(8))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except HithertoError:
+            raise
+        except Exception as error:  # rocksdict's errors have no class of their own
+            if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
+                raise StateDamaged(f"the state in {self.path} is damaged: {error}") from None
+            raise HithertoError(f"cannot use the state in {self.path}: {error}") from None

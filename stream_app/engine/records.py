@@ -5,9 +5,12 @@ its root. Every other node is a page record of its entries. Stored branches name
 Only changed nodes are written, so no record grows with the number of a key's events.
 """
 
+import math
+
 from stream_app.columns import Numbers
 from stream_app.engine import tree
 from stream_app.engine.arena import (
+    BRANCH_WORDS,
     CHILD,
     CHILD_WORDS,
     DELETED,
@@ -15,9 +18,12 @@ from stream_app.engine.arena import (
     EMPTY,
     ENTRIES,
     EVENT_WORDS,
+    FOLDED,
     HEIGHT,
     LAST_PAGE,
     LEAF_WORDS,
+    MAX_HEIGHT,
+    NEWEST,
     PAGE,
     ROOT,
     TREE,
@@ -28,10 +34,22 @@ from stream_app.engine.arena import (
     whole,
 )
 from stream_app.engine.index import Slots
+from stream_app.engine.summary import COUNT, FIRST_TIME, LAST_TIME
 from stream_app.jit import int64, kernel, subroutine
 
 # A list of nodes to write or to read: for each, its address (or the address to put it at) and height.
 Nodes = Slots
+
+# What `flaw` finds in a record.
+FLAWS = (
+    "",
+    "has a length that no such record has",
+    "has an impossible height",
+    "has times that are out of order",
+    "names a page that was never written",
+    "does not hold the events that were recorded for it",
+)
+_SOUND, _LENGTH, _HEIGHT, _ORDER, _PAGE_NUMBER, _CONTENTS = range(len(FLAWS))
 
 
 @kernel
@@ -74,6 +92,58 @@ def dump(arena: Numbers, heads: Numbers, slots: Slots, words: Numbers, ends: Slo
         release_node(arena, node)
         count += 1
     return count
+
+
+@kernel
+def flaw(arena: Numbers, targets: Nodes, words: Numbers, ends: Slots) -> int:
+    """The first flaw in the records that `load` is about to trust, as a place in FLAWS."""
+    start = int64(0)
+    for record in range(len(targets)):
+        height, end = targets[record, 1], ends[record]
+        if height >= 0:
+            entry = targets[record, 0] - CHILD
+            found, count, last = _survey(arena, height, words, start, end, -math.inf)
+            if found:
+                return found
+            if end == start or count != arena[entry + COUNT]:
+                return _CONTENTS
+            if words[start] != arena[entry + FIRST_TIME] or last != arena[entry + LAST_TIME]:
+                return _CONTENTS
+        elif end - start == EVENT_WORDS:
+            if not math.isfinite(words[start]):
+                return _ORDER
+        elif end - start < ROOT:
+            return _LENGTH
+        elif not 0 <= words[start + HEIGHT] < MAX_HEIGHT or words[start + HEIGHT] % 1:
+            return _HEIGHT
+        else:
+            height, folded = whole(words, start + HEIGHT), words[start + FOLDED + LAST_TIME]
+            found, _, last = _survey(arena, height, words, start + ROOT, end, folded)
+            if found:
+                return found
+            if last != words[start + NEWEST] or not math.isfinite(last):
+                return _CONTENTS
+        start = end
+    return _SOUND
+
+
+@subroutine
+def _survey(
+    arena: Numbers, height: int, words: Numbers, start: int, end: int, last: float
+) -> tuple[int, float, float]:
+    """A node's flaw, its number of events and its last time. None of its times may be before `last`."""
+    step, most, least = (CHILD_WORDS, BRANCH_WORDS, CHILD_WORDS) if height else (EVENT_WORDS, LEAF_WORDS, 0)
+    if (end - start) % step or not least <= end - start <= most:
+        return _LENGTH, 0.0, last
+    count = 0.0
+    for at in range(start, end, step):
+        if not last <= words[at] or words[at] == -math.inf:
+            return _ORDER, count, last
+        if height and (not 0 < words[at + CHILD] <= arena[LAST_PAGE] or words[at + CHILD] % 1):
+            return _PAGE_NUMBER, count, last
+        count += words[at + COUNT] if height else 1.0
+        last = words[at + LAST_TIME] if height else words[at]
+    return _SOUND, count, last
 
 
 @kernel

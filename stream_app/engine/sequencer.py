@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stream_app.columns import AT, STREAM, Columns, Numbers, length, take
 from stream_app.engine.index import Index
 from stream_app.engine.store import SEQUENCER, Change
+from stream_app.errors import StateDamaged
 from stream_app.jit import kernel
 from stream_app.keys import Keys
 from stream_app.spec import Spec
@@ -44,7 +45,9 @@ class Sequencer:
         return [(SEQUENCER, self._clock.tobytes()), *self._recent[0].changes(), *self._recent[1].changes()]
 
     def restore(self, records: Mapping[bytes, bytes]) -> None:
-        if SEQUENCER in records:
+        if records:
+            if len(records.get(SEQUENCER, b"")) != self._clock.nbytes:
+                raise StateDamaged("the stored stream clock is missing or has the wrong length")
             self._clock = np.frombuffer(records[SEQUENCER]).copy()
         for recent in self._recent:
             recent.restore(records)
@@ -97,10 +100,17 @@ class _RecentIds:
 
     def restore(self, records: Mapping[bytes, bytes]) -> None:
         if names := sorted(key for key in records if key.startswith(self._prefix)):
-            ids = np.frombuffer(bytearray().join(records[name] for name in names), np.uint64).reshape(-1, 2)
-            first = int.from_bytes(names[0][len(self._prefix) :])
+            first, blocks = int.from_bytes(names[0][len(self._prefix) :][:8]), [records[n] for n in names]
+            if names != [self._key(first + _IDS_PER_RECORD * number) for number in range(len(names))]:
+                raise StateDamaged("a block of the stored ids is missing")
+            *full, last = map(len, blocks)
+            if set(full) - {16 * _IDS_PER_RECORD} or last % 16 or not 0 < last <= 16 * _IDS_PER_RECORD:
+                raise StateDamaged("a block of the stored ids has the wrong length")
+            ids = np.frombuffer(bytearray().join(blocks), np.uint64).reshape(-1, 2)
             self._reindex(ids, first)
             self._saved = range(first, first + len(ids))
+            if self._saved != self._needed():
+                raise StateDamaged("the stored ids are not all of those that were accepted")
 
     def _needed(self) -> range:
         total = self._forgotten + self._index.count

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from stream_app.errors import InputError
+import msgspec
+
+from stream_app.errors import InputError, StateDamaged
 
 STATE_VERSION = 1
 
@@ -15,6 +17,16 @@ TEXT_TO_CODE, CODE_TO_TEXT = b"t", b"u"
 SEQUENCER = b"s"
 
 Change = tuple[bytes, bytes | None]
+T = TypeVar("T")
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Built(_Versioned):
+    shard: tuple[int, int]
+    history: dict[str, str]
 
 
 class Store(Protocol):
@@ -34,27 +46,40 @@ def records_under(store: Store, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         start, limit = found[-1][0] + b"\0", 4096
 
 
+def leading(store: Store | None, key: bytes, *described: bytes) -> bytes | None:
+    """A record without which there can be no others under the `described` prefixes. Opens no new store."""
+    if not store:
+        return None
+    record = dict(store.scan(key, 1)).get(key)
+    if record is None and any(next(records_under(store, prefix), None) for prefix in described):
+        raise StateDamaged(f"the stored state lacks its record {key!r}, but has others that depend on it")
+    return record
+
+
 def claim(store: Store | None, definitions: Mapping[str, str], place: list[int]) -> list[Change]:
     """Refuse state that was built another way. For new state, return the record of how it is built."""
-    record = dict(store.scan(DEFINITIONS, 1)).get(DEFINITIONS) if store else None
+    record = leading(store, DEFINITIONS, COUNTERS, HEAD)
     if record is None:
-        built = {"version": STATE_VERSION, "shard": place, "history": definitions}
-        return [(DEFINITIONS, json.dumps(built).encode())]
-    built = json.loads(record)
-    if built["version"] != STATE_VERSION:
-        raise InputError(
-            f"the state has format {built['version']}, which this release cannot read; upgrade it"
-        )
-    if built["shard"] != place:
-        raise InputError(
-            "the state was built as shard {} of {}; use that shard count".format(*built["shard"])
-        )
-    if changes := differences(built["history"], definitions):
+        new = {"version": STATE_VERSION, "shard": place, "history": definitions}
+        return [(DEFINITIONS, json.dumps(new).encode())]
+    if (version := _parsed(record, _Versioned).version) != STATE_VERSION:
+        raise InputError(f"the state has format {version}, which this release cannot read; upgrade it")
+    built = _parsed(record, _Built)
+    if list(built.shard) != place:
+        raise InputError("the state was built as shard {} of {}; use that shard count".format(*built.shard))
+    if changes := differences(built.history, definitions):
         raise InputError(
             f"the stored state was built for other history definitions: {changes}. "
             "Go back to the earlier spec, or rebuild the state under a new --app with `hitherto backfill`"
         )
     return []
+
+
+def _parsed(record: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(record, type=shape)
+    except ValueError as error:
+        raise StateDamaged(f"the stored history definitions are unreadable: {error}") from None
 
 
 def differences(stored: Mapping[str, str], wanted: Mapping[str, str]) -> str:

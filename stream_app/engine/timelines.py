@@ -26,10 +26,10 @@ from stream_app.engine.arena import (
 )
 from stream_app.engine.index import Index, Slots, by_slot, with_room
 from stream_app.engine.sieve import Sieve
-from stream_app.engine.store import COUNTERS, HEAD, PAGE, Store
-from stream_app.errors import HithertoError
+from stream_app.engine.store import COUNTERS, HEAD, PAGE, Store, leading
+from stream_app.errors import StateDamaged
 from stream_app.keys import Keys
-from stream_app.packed import Packed, Run
+from stream_app.packed import Packed, Run, end_to_end
 
 _COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
 _NO_READS = Reads.of([])
@@ -42,9 +42,8 @@ class Timelines:
         self._name = number.to_bytes(2)
         self._retention, self._rules = retention, np.array(retention, np.float64)
         self._store = store
-        found = store.scan(COUNTERS + self._name, 1) if store else []
-        self._counters = dict(found).get(COUNTERS + self._name)
-        last_page, self._swept = _COUNTERS.unpack(self._counters) if self._counters else (0.0, -np.inf)
+        self._counters = leading(store, COUNTERS + self._name, HEAD + self._name)
+        last_page, self._swept = (0.0, -np.inf) if self._counters is None else _unpacked(self._counters)
         self._sweep_from: bytes | None = None
         self._clock = -np.inf
         self._began_empty = self._counters is None
@@ -153,23 +152,32 @@ class Timelines:
                 order = order[self._evicted.may_hold(self._index.keys[before:after])]
             order = order[np.argsort(self._index.keys[order, 0].byteswap())]
             found = self._store.get(self._names(HEAD, self._index.keys[order]).tolist())
-            if any(found):
-                stored = order[np.fromiter(map(bool, found), bool, len(found))]
-                self._load(self._store, np.column_stack([stored, np.full(len(stored), -1)]), found)
+            if found.count(None) < len(found):
+                self._load(self._store, order, found)
 
-    def _load(self, store: Store, targets: records.Nodes, found: list[bytes | None]) -> None:
-        """Read whole trees, one level at a time."""
-        while len(targets):
-            values = list(filter(None, found))
-            if len(values) != len(targets):
-                raise HithertoError("the stored state lacks one of its pages; delete the state folder")
-            ends = np.cumsum(np.fromiter(map(len, values), np.int64, len(values))) // 8
-            words = np.frombuffer(bytearray().join(values))
+    def _load(self, store: Store, slots: Slots, found: list[bytes | None]) -> None:
+        """Read whole trees, one level at a time, from the head records of those slots that have one."""
+        data, sizes = end_to_end(found)
+        targets, sizes = np.column_stack([slots, np.full(len(slots), -1)])[sizes >= 0], sizes[sizes >= 0]
+        read: set[bytes] = set()
+        while True:
+            if (sizes % 8).any():
+                raise StateDamaged(f"a key's stored history {records.FLAWS[1]}")
+            words, ends = data.view(np.float64).copy(), np.cumsum(sizes) // 8
+            if flaw := records.flaw(self._arena, targets, words, ends):
+                raise StateDamaged(f"a key's stored history {records.FLAWS[flaw]}")
             wanted = np.empty((len(words) // CHILD_WORDS, 2), np.int64)
-            self._reserve(len(values) * (TRUNK_WORDS + ENTRIES + BRANCH_WORDS))
+            self._reserve(len(targets) * (TRUNK_WORDS + ENTRIES + BRANCH_WORDS))
             targets = wanted[: records.load(self._arena, self._heads, targets, words, ends, wanted)]
-            pages = self._names(PAGE, self._arena[targets[:, :1]].astype(">u8"))
-            found = store.get(pages.tolist()) if len(pages) else []
+            if not len(targets):
+                return
+            pages, before = self._names(PAGE, self._arena[targets[:, :1]].astype(">u8")).tolist(), len(read)
+            read.update(pages)
+            if len(read) < before + len(pages):
+                raise StateDamaged("the stored history names one of its pages twice")
+            data, sizes = end_to_end(store.get(pages))
+            if (sizes < 0).any():
+                raise StateDamaged("the stored history lacks one of its pages")
 
     def _sweep(self) -> None:
         """Retire idle keys in the store, a stretch at a time, faster than new keys arrive."""
@@ -185,9 +193,19 @@ class Timelines:
         self._sweep_from = found[-1][0] + b"\0" if len(found) == limit else None
         if self._sweep_from is None:
             self._swept = cutoff
+        if any(len(key) != len(prefix) + 16 or len(value) < 8 for key, value in found):
+            raise StateDamaged(f"a key's stored history {records.FLAWS[1]}")
         newest = np.frombuffer(b"".join(value[:8] for _, value in found))
         shrinks = [bool(self._retention.expires) or len(value) > 8 * ROOT for _, value in found]
         if idle := list(compress(found, (newest < cutoff) & np.array(shrinks, bool))):
             keys = np.frombuffer(bytearray().join(key[3:] for key, _ in idle), np.uint64).reshape(-1, 2)
             clocks, nothing = np.full(len(keys), self._clock), np.empty((0, len(keys)))
             self.advance(_NO_READS, [keys], np.zeros(len(keys), bool), clocks, clocks, nothing, nothing)
+
+
+def _unpacked(counters: bytes) -> tuple[float, float]:
+    if len(counters) == _COUNTERS.size:
+        last_page, swept = _COUNTERS.unpack(counters)
+        if 0 <= last_page < 2**52 and last_page % 1 == 0 and swept < np.inf:
+            return last_page, swept
+    raise StateDamaged("the stored counters of a history feature are unreadable")
