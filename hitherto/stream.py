@@ -15,7 +15,7 @@ from stream_app.errors import InputError, nearest
 from stream_app.messages import Decoded, Decoder, encode_reject, encode_scores, repeat_reason
 from stream_app.rocks import RocksStore
 from stream_app.scorer import ERROR, Scorer
-from stream_app.spec import FRAUDS, TRANSACTIONS
+from stream_app.spec import FRAUDS, TRANSACTIONS, require_servable
 from training.replay import References, Sources, read_events
 
 Event = Mapping[str, Any]
@@ -34,6 +34,8 @@ class Stream:
         self.model = load(model)
         self._spec = spec = self.model.spec
         self._scorer = Scorer(self.model, load(shadow) if shadow else None)
+        for served in filter(None, [self.model, self._scorer.shadow]):
+            require_servable(served.spec)
         self._decoders = {stream: Decoder(spec, stream) for stream in spec.streams}
         with ExitStack() as cleanup:
             store = cleanup.enter_context(
@@ -86,7 +88,10 @@ class Stream:
         return self._outcomes(self._decoders[TRANSACTIONS].decode(payloads), payloads)
 
     def report_fraud(self, event: Event) -> None:
-        """Say that a transaction was a fraud: its fields, and optionally `reported_at`."""
+        """Say that a transaction was a fraud: its fields, and optionally `reported_at`.
+
+        One whose label says otherwise raises InputError.
+        """
         self._record(FRAUDS, event)
 
     def update_reference(self, name: str, row: Event) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from stream_app.columns import LABEL, LABEL_TIME, TIME, Columns, Text, concat, length, take
 from stream_app.errors import InputError, SpecError
-from stream_app.messages.times import format_times, times_from_text
 from stream_app.spec import Spec, Time
+from stream_app.values.times import format_times, times_from_text
 
 AMOUNT = "_amount"
 ACCOUNT = "_account"  # a hash, so that millions of names need not be kept

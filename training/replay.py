@@ -14,6 +14,7 @@ from stream_app.errors import InputError, nearest
 from stream_app.messages import repeat_reason
 from stream_app.rocks import RocksStore
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
+from training.files.conventions import Conventions
 from training.files.convert import LINE
 from training.files.events import FILE, read_tables, with_references, with_reports
 from training.files.order import ORDER, OutOfOrder, merge, presorted, rebatch, sort
@@ -60,13 +61,15 @@ def replay_into(
     references: References = None,
     *,
     rejects: Rejects | None = None,
+    conventions: Conventions | None = None,
 ) -> T:
     """Like `consume(replay(...))`, but in one streaming pass if the input turns out to be sorted.
 
     If it does not, an exception interrupts `consume`, which is then called again and must start over.
+    `conventions` collects how the files turn out to be written.
     """
     with _or_warnings(rejects) as rejects:
-        rows = partial(_rows, tables_in(sources), spec, references, rejects)
+        rows = partial(_rows, tables_in(sources), spec, references, rejects, conventions=conventions)
         try:
             with closing(rows(hopeful=True)) as batches:
                 return consume(batches)
@@ -95,14 +98,19 @@ def origins(rows: Columns, tables: list[Table]) -> list[tuple[str, int]]:
 
 
 def _rows(
-    tables: list[Table], spec: Spec, references: References, rejects: Rejects, hopeful: bool
+    tables: list[Table],
+    spec: Spec,
+    references: References,
+    rejects: Rejects,
+    hopeful: bool,
+    conventions: Conventions | None = None,
 ) -> Generator[Columns, None, None]:
     for name in spec.reference:
         if name not in (references or {}):
             raise InputError(f"the spec joins reference data {name!r}; give it with --reference {name}=FILE")
     with (
         RocksStore.temporary() as store,
-        closing(_events(tables, spec, references, rejects, hopeful)) as events,
+        closing(_events(tables, spec, references, rejects, hopeful, conventions=conventions)) as events,
     ):
         engine = Engine(spec, store)
         for batch in events:
@@ -124,6 +132,7 @@ def _events(
     rejects: Rejects,
     hopeful: bool = False,
     reports: bool = False,
+    conventions: Conventions | None = None,
 ) -> Generator[Columns, None, None]:
     references = references or {}
     for name in references:
@@ -132,12 +141,12 @@ def _events(
     live = tables == [STANDARD_INPUT]
     with ExitStack() as cleanup:
         streams = [
-            sort(read_tables(tables_in(references[name]), spec, name, rejects), cleanup)[0]
+            sort(read_tables(tables_in(references[name]), spec, name, rejects, conventions), cleanup)[0]
             for name in spec.reference
             if name in references
         ]
         frames: Iterator[pl.DataFrame] = cleanup.enter_context(
-            closing(read_tables(tables, spec, TRANSACTIONS, rejects))
+            closing(read_tables(tables, spec, TRANSACTIONS, rejects, conventions))
         )
         if not live and hopeful:
             frames = rebatch(presorted(frames))

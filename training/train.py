@@ -12,12 +12,14 @@ from stream_app.errors import InputError
 from stream_app.model import Model, check_destination, save_model
 from stream_app.model.compiler import compile_pipeline
 from stream_app.spec import Spec
+from stream_app.spec.serving import unservable
 from training.audit.findings import Finding
 from training.audit.run import Audit, examine, read, sample_of
 from training.dataset import DAY_US, MIN_PER_CLASS, SCORE, Moment, require_both_classes, summary
 from training.evaluation.folds import Fold, mean_precision, run_folds, search
 from training.evaluation.measures import Ranking, choose_thresholds, measure
 from training.evaluation.splits import hold_out, time_folds
+from training.files.conventions import Conventions
 from training.files.rejects import Rejects
 from training.pipeline import Recipe, default_classifier
 from training.progress import progress
@@ -66,7 +68,9 @@ def train(
         raise InputError(f"--holdout: expected a fraction from 0 to below 1, not {holdout}")
     recipe = Recipe.of(spec, estimator)
     check_destination(Path(out))
-    rows, unlabelled, lives = read(sources, spec, references, since, until, rejects)
+    conventions = Conventions()
+    rows, unlabelled, lives = read(sources, spec, references, since, until, rejects, conventions)
+    identity, spec = spec_identity(spec, spec_name), conventions.applied_to(spec)
     data = data_names(sources, references) | summary(spec, rows)
 
     # The test rows are set aside here, and not looked at again until everything is fitted.
@@ -82,6 +86,7 @@ def train(
 
     sample = sample_of(spec, rows)
     splits, notes = time_folds(spec, sample)
+    notes = [*unservable(spec), *conventions.disagreements(), *notes]
     recipe, trials = search(recipe, sample, splits)
     with progress("Validating", total=None):
         folds = run_folds(recipe, sample, splits)
@@ -101,7 +106,7 @@ def train(
     metrics: dict[str, Any] = {
         "version": METRICS_VERSION,
         "revised_from": None,
-        "spec": spec_identity(spec, spec_name),
+        "spec": identity,
         "data": data,
         "classifier": type(recipe.classifier).__name__,
         "notes": notes + _notes(validation, test) + [NO_ALERTS] * (not in_force.set),

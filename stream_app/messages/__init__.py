@@ -10,7 +10,7 @@ from stream_app.messages.encoder import (
     repeat_reason,
 )
 from stream_app.messages.records import CAUSES, MAX_DEPTH, MAX_RECORD_BYTES, Reject
-from stream_app.messages.values import MAX_KEY_BYTES
+from stream_app.values.scalars import MAX_KEY_BYTES
 
 __all__ = [
     "CAUSES",

@@ -1,24 +1,20 @@
 """Input messages to a batch of columns, and a reason for each message that is not valid."""
 
-import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from stream_app.columns import AT, STREAM, TIME, Columns, Numbers, concat, take
-from stream_app.messages.fields import MISSING, Problems, read_column, read_times
-from stream_app.messages.layout import Layout
-from stream_app.messages.records import Reject, parse
-from stream_app.messages.times import time_rule
-from stream_app.spec import FRAUDS, REPORTED_AT, TRANSACTIONS, Spec, Time
+from stream_app.columns import AT, LABEL, LABEL_TIME, STREAM, TIME, Columns, Numbers, concat, take
+from stream_app.messages.layout import Found, Layout
+from stream_app.messages.records import Reject
+from stream_app.spec import FRAUDS, REPORTED_AT, TRANSACTIONS, Spec
+from stream_app.values.events import GOT, EventReader, Invalid, quote
+from stream_app.values.times import time_rule
 
 _SLICE = 1024  # records whose objects stay in the processor's cache while each column is read
-
-_quote = reprlib.Repr()
-_quote.maxstring = _quote.maxother = 40
-_quote.maxlevel, _quote.maxlist, _quote.maxdict = 1, 3, 1
+_REPORTED = "_reported"
 
 
 class Decoded(NamedTuple):
@@ -27,29 +23,27 @@ class Decoded(NamedTuple):
     rejects: list[Reject]  # all the others, in order
 
 
+def message_reader(spec: Spec, stream: str) -> EventReader:
+    """A fraud report may also say when it became known, and repeat the label."""
+    if stream != FRAUDS:
+        return EventReader(spec, stream)
+    known = {LABEL_TIME: spec.events.label_time, _REPORTED: time_rule(spec, stream, REPORTED_AT)}
+    return EventReader(spec, stream, {name: (time, True) for name, time in known.items() if time}, label=True)
+
+
 class Decoder:
     """Reads the messages of one stream of a spec."""
 
-    def __init__(self, spec: Spec, stream: str = TRANSACTIONS) -> None:
-        self._spec, self._stream = spec, stream
-        self._time = spec.time_of(stream)
-        self._known: list[Time] = []  # where a fraud report may say when it became known
-        if stream == FRAUDS:
-            self._known = [*filter(None, [spec.events.label_time]), time_rule(spec, stream, REPORTED_AT)]
-        self._fields = spec.schema(stream)
-        self._time_fields = {
-            n: time_rule(spec, stream, n) for n, f in self._fields.items() if f.kind == "time"
-        }
-        layout = Layout(spec)
-        wanted = [(name,) for name in self._fields] + [time.fields for time in (self._time, *self._known)]
-        self._finders = {names: layout.finder(names) for names in wanted}
-        self._record = layout.record_type()
-        self._json: msgspec.json.Decoder[Any] = msgspec.json.Decoder(self._record)
+    def __init__(self, spec: Spec, stream: str = TRANSACTIONS, timed: bool = True) -> None:
+        """Unless `timed`, a fraud report is valid although nothing says when it became known."""
+        self._spec, self._stream, self._timed = spec, stream, timed
+        self._reader = message_reader(spec, stream)
+        self._layout = Layout(self._reader.names)
 
     def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
         """Read the values of Kafka records; None is a tombstone."""
         if len(payloads) <= _SLICE:
-            return self._columns(*parse(payloads, self._json))
+            return self._columns(*self._layout.in_payloads(payloads), len(payloads))
         parts = {
             start: self.decode(payloads[start : start + _SLICE]) for start in range(0, len(payloads), _SLICE)
         }
@@ -61,65 +55,45 @@ class Decoder:
 
     def from_dicts(self, events: Sequence[Mapping[str, Any]]) -> Decoded:
         """Read events from Python, which may also hold NumPy scalars, datetimes, and NaN for missing."""
-        records: list[Any] = []
-        rejects = []
+        records, rejects = [], []
         for row, event in enumerate(events):
             try:
-                records.append(msgspec.convert(event, self._record))
+                records.append(event if type(event) is dict else msgspec.convert(event, dict))
             except msgspec.ValidationError:
-                reason = f"expected a dict with text keys, got {_quote.repr(event)}"
-                rejects.append(Reject(row, reason, "not_object"))
-        return self._columns(records, rejects)
+                rejects.append(Reject(row, f"expected a dict{GOT}{quote.repr(event)}", "not_object"))
+        return self._columns(self._layout.in_dicts(records), rejects, len(events))
 
-    def _columns(self, records: list[Any], rejects: list[Reject]) -> Decoded:
-        found = {names: find(records) for names, find in self._finders.items()}
-        invalid: dict[int, tuple[str, str]] = {}
-        batch: Columns = {}
-        times = self._times(found, self._time, False, invalid)
-        for name, field in self._fields.items():
-            if time := self._time_fields.get(name):
-                batch[name] = (
-                    times if time is self._time else self._times(found, time, field.optional, invalid)
-                )
-            else:
-                problems: Problems = {}
-                batch[name] = read_column(found[name,], field, problems)
-                _describe(name, found[name,], problems, invalid)
-        batch[TIME] = times
-        batch[AT] = self._report_times(found, times, invalid) if self._known else times
-        batch[STREAM] = np.full(len(records), float(self._spec.streams.index(self._stream)))
+    def _columns(self, found: Found, rejects: list[Reject], given: int) -> Decoded:
+        size = given - len(rejects)
+        batch, invalid = self._reader.read(found, size)
+        batch[AT] = self._report_times(batch, invalid) if self._stream == FRAUDS else batch[TIME]
+        batch[STREAM] = np.full(size, float(self._spec.streams.index(self._stream)))
+        if LABEL in batch:
+            self._refuse_other_labels(batch.pop(LABEL), found, invalid)
 
-        rows = np.arange(len(records) + len(rejects))
+        rows = np.arange(given)
         if rejects:
             rows = np.delete(rows, [reject.row for reject in rejects])
         if invalid:
             rejects += [Reject(int(rows[record]), *problem) for record, problem in invalid.items()]
-            valid = np.delete(np.arange(len(records)), list(invalid))
+            valid = np.delete(np.arange(size), list(invalid))
             batch, rows = take(batch, valid), rows[valid]
         return Decoded(batch, rows, sorted(rejects))
 
-    def _times(self, found: dict, time: Time, optional: bool, invalid: dict[int, tuple[str, str]]) -> Numbers:
-        problems: Problems = {}
-        times = read_times(found[time.fields], time, optional, problems)
-        _describe(" and ".join(time.fields), found[time.fields], problems, invalid)
-        return times
-
-    def _report_times(self, found: dict, times: Numbers, invalid: dict[int, tuple[str, str]]) -> Numbers:
-        known = np.full(len(times), np.nan)
-        for time in self._known:
-            known = np.where(np.isnan(known), self._times(found, time, True, invalid), known)
-        effective = self._spec.report_time(times, known)
-        name = " and ".join(self._known[0].fields)
+    def _report_times(self, batch: Columns, invalid: Invalid) -> Numbers:
+        reported: Numbers = batch.pop(_REPORTED)
+        known: Numbers = batch.pop(LABEL_TIME, reported)
+        effective = self._spec.report_time(batch[TIME], np.where(np.isnan(known), reported, known))
+        name = self._reader.rules.get(LABEL_TIME, self._reader.rules[_REPORTED]).name
         reason = f"{name}: expected the time at which the fraud became known, as the spec has no label_delay"
-        for row in np.isnan(effective).nonzero()[0].tolist():
+        for row in np.isnan(effective).nonzero()[0].tolist() if self._timed else ():
             invalid.setdefault(row, (reason, "missing_field"))
         return effective
 
-
-def _describe(name: str, values: list[Any], problems: Problems, invalid: dict[int, tuple[str, str]]) -> None:
-    """Keep a reason and a cause for each record's first problem."""
-    for row, problem in problems.items():
-        if problem == MISSING:
-            invalid.setdefault(row, (f"{name}: {problem}", "missing_field"))
-        else:
-            invalid.setdefault(row, (f"{name}: {problem}, got {_quote.repr(values[row])}", "bad_value"))
+    def _refuse_other_labels(self, labels: Numbers, found: Found, invalid: Invalid) -> None:
+        """A report need not have the label. One that has it must say fraud."""
+        rule = self._reader.rules[LABEL]
+        problem = "expected a fraud in a fraud report (this one is not counted, and withdraws no earlier one)"
+        for row, value in enumerate(found.get(rule.name, ())):
+            if labels[row] != 1 and row not in invalid and rule.missing.present(value) is not None:
+                invalid[row] = f"{rule.name}: {problem}{GOT}{quote.repr(value)}", "bad_value"

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from stream_app.columns import AT, LATE, OFFSET, PARTITION, TIME, Columns
-from stream_app.messages.layout import Layout
+from stream_app.messages.decoder import message_reader
 from stream_app.messages.template import Gap, Template
 from stream_app.packed import Packed
 from stream_app.spec import FRAUDS, REPORTED_AT, Spec
@@ -92,11 +92,11 @@ def _score_template(spec: Spec, model_id: str, added: tuple[str, ...], from_kafk
 
 @lru_cache(maxsize=16)
 def _event_template(spec: Spec, stream: str) -> Template:
-    key_for = Layout(spec).key_for
+    key_for = message_reader(spec, stream).names.key_for
     schema, time = spec.schema(stream), spec.time_of(stream)
-    message = {key_for([name]): Gap(name, field.kind) for name, field in schema.items()}
+    message = {key_for(name): Gap(name, field.kind) for name, field in schema.items()}
     if len(time.fields) > 1 or time.fields[0] not in schema:
-        message[key_for(time.fields)] = Gap(TIME, "time")
+        message[key_for(" ".join(time.fields))] = Gap(TIME, "time")
     if stream == FRAUDS:
-        message[key_for([REPORTED_AT])] = Gap(AT, "time")
+        message[key_for(REPORTED_AT)] = Gap(AT, "time")
     return Template(message)

@@ -1,7 +1,7 @@
 """Parsing raw payloads as JSON objects, within the limits on size and nesting."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -36,7 +36,7 @@ class Reject(NamedTuple):
 
 
 def parse(
-    payloads: Sequence[bytes | None], decoder: msgspec.json.Decoder[Any]
+    payloads: Sequence[bytes | None], decode: Callable[[bytes], Any], give_up: type | tuple[()] = ()
 ) -> tuple[list[Any], list[Reject]]:
     """The records of the payloads that are JSON objects, in order, and a reject for each of the others."""
     present = [payload or b"" for payload in payloads]
@@ -50,9 +50,11 @@ def parse(
     waiting, failures = iter(present), 0
     while True:
         try:
-            records.extend(map(decoder.decode, waiting))  # keeps what it has read when one fails
+            records.extend(map(decode, waiting))  # keeps what it has read when one fails
             return records, list(rejects.values())
         except msgspec.DecodeError as error:
+            if isinstance(error, give_up):
+                raise
             row = len(records) + failures
             rejects.setdefault(row, Reject(row, *_explain(payloads[row], error)))
             failures += 1
@@ -74,8 +76,8 @@ def _explain(payload: bytes | None, error: msgspec.DecodeError) -> tuple[str, st
     if payload is None:
         return "expected a JSON object, got a tombstone (a record with no value)", "tombstone"
     message = str(error)
-    if found := re.search(r"out of range - at `\$\.(.*)`", message):
-        return f"{found[1]}: expected a finite number, got one that is out of range", "bad_value"
+    if "out of range" in message:
+        return "expected finite numbers, got one that is out of range", "bad_value"
     if found := re.fullmatch(r"Expected `object`, got `(\w+)`", message):
         return f"expected a JSON object, got {found[1]}", "not_object"
     if word := _NOT_FINITE.search(payload):

@@ -8,9 +8,9 @@ from numpy import uint64
 
 from stream_app.columns import Column, Columns, Numbers, Text, length
 from stream_app.jit import copy_bytes, kernel
-from stream_app.messages.fields import FEW
-from stream_app.messages.times import format_times
 from stream_app.packed import Bytes, Packed, Sizes
+from stream_app.values.rule import FEW
+from stream_app.values.times import format_times
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 _NEWLINE = ord("\n")  # compact JSON holds none, so it marks gaps and ends values

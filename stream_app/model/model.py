@@ -153,13 +153,14 @@ def revise_model(
     The source's report and metrics describe its own thresholds, so they are not copied.
     """
     manifest, contents = folder.read_folder(source)
+    trained = parse_spec(contents[folder.SPEC].decode())
+    spec = spec.resolving({s: found for s, found in trained.resolved.items() if s in spec.streams})
     before, after = tomllib.loads(contents[folder.SPEC].decode()), tomllib.loads(spec.text)
     for section in sorted({*before, *after} - {"decisions"}):
         if before.get(section) != after.get(section):
             raise InputError(f"[{section}] differs from the model's, which needs `hitherto train`")
-    trained = parse_spec(contents[folder.SPEC].decode()).decisions
     for key in TRAINING_KEYS:
-        if getattr(trained, key) != getattr(spec.decisions, key):
+        if getattr(trained.decisions, key) != getattr(spec.decisions, key):
             raise InputError(f"decisions.{key} is used by `hitherto train`; here, set `review` or `decline`")
     contents[folder.SPEC] = spec.text.encode()
     folder.write_folder(path, contents, manifest.thresholds, metrics or {}, files, manifest.libraries)

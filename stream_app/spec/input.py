@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
@@ -18,7 +19,7 @@ class Input(Struct, forbid_unknown_fields=True):
     fraud: list[str | int] = []
     genuine: list[str | int] = []
     unknown: list[str | int] = []
-    missing: list[str] = field(  # CSV cells that stand for no value, besides the empty one
+    missing: list[str] = field(  # values that stand for no value, besides the empty one
         default_factory=lambda: ["NULL", "null", "N/A", "n/a", "#N/A", "NaN", "nan", "\\N"]
     )
     delimiter: str | None = None
@@ -56,5 +57,10 @@ class Input(Struct, forbid_unknown_fields=True):
 
 
 def simplified(name: str) -> str:
-    """A column name without its case, spacing and punctuation, which do not matter in a file."""
+    """A name without its case, spacing and punctuation, which do not matter."""
+    return _remembered(name) if len(name) < 200 else _remembered.__wrapped__(name)
+
+
+@lru_cache(maxsize=4096)
+def _remembered(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()

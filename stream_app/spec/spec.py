@@ -14,6 +14,7 @@ from stream_app.expressions import Derivation, Expression
 from stream_app.spec.decisions import Decisions
 from stream_app.spec.input import Input
 from stream_app.spec.model import Audit, Lineage, ModelSection
+from stream_app.spec.resolved import Resolved, with_resolved
 from stream_app.spec.sections import TEXT_KINDS, Events, Feature, Field, Reference, Time, as_tuple
 
 TRANSACTIONS, FRAUDS = "transactions", "frauds"
@@ -37,11 +38,12 @@ class Document(Struct, forbid_unknown_fields=True):
     lineage: dict[str, Lineage] = {}
     audit: Audit = field(default_factory=Audit)
     decisions: Decisions = field(default_factory=Decisions)
+    resolved: dict[str, Resolved] = {}
 
 
 class Spec:
     def __init__(self, document: Document, text: str) -> None:
-        self.text = text
+        self.text, self.resolved = text, document.resolved
         self.events, self.input, self.model = document.events, document.input, document.model
         self.lineage, self.audit, self.decisions = document.lineage, document.audit, document.decisions
         self.reference, self.history, self.derived = document.reference, document.history, document.derived
@@ -62,6 +64,19 @@ class Spec:
             section.check(self)
         for name, lineage in self.lineage.items():
             lineage.check(self, name)
+        for stream in self.resolved:
+            self.require(stream, "resolved", [TRANSACTIONS, *self.reference])
+
+    def resolved_for(self, stream: str) -> Resolved:
+        """A fraud report is spelled as its transaction is."""
+        return self.resolved.get(TRANSACTIONS if stream == FRAUDS else stream) or Resolved()
+
+    def resolving(self, resolved: Mapping[str, Resolved]) -> "Spec":
+        """This spec, comments and all, with those of these findings on which it is silent."""
+        from stream_app.spec.loading import parse_spec
+
+        both = {**self.resolved, **{s: found | self.resolved_for(s) for s, found in resolved.items()}}
+        return self if both == self.resolved else parse_spec(with_resolved(self.text, both))
 
     def schema(self, stream: str) -> dict[str, Field]:
         """The columns that a stream's events carry, besides their times."""

@@ -13,6 +13,7 @@ from training.audit.lineage import lineage
 from training.dataset import Moment, collect, period, require_both_classes, require_trainable, thin
 from training.evaluation.folds import Fold, mean_precision, run_folds
 from training.evaluation.splits import time_folds
+from training.files.conventions import Conventions
 from training.files.rejects import Rejects
 from training.pipeline import Recipe
 from training.progress import progress
@@ -41,6 +42,7 @@ def read(
     since: Moment,
     until: Moment,
     rejects: Rejects | None,
+    conventions: Conventions | None = None,
 ) -> tuple[Columns, int, Lives]:
     """One replay gives the labelled rows, a count of the unlabelled, and whole lives of some accounts."""
     require_trainable(spec)
@@ -50,7 +52,9 @@ def read(
         lives = Lives(spec)
         return *collect(lives.watch(batches), spec, start, end), lives
 
-    rows, unlabelled, lives = replay_into(consume, sources, spec, references, rejects=rejects)
+    rows, unlabelled, lives = replay_into(
+        consume, sources, spec, references, rejects=rejects, conventions=conventions
+    )
     require_both_classes(rows[LABEL], "the chosen rows", "check the label column, or give more history")
     return rows, unlabelled, lives
 

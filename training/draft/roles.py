@@ -10,17 +10,18 @@ from stream_app.columns import Numbers, Text
 from stream_app.errors import InputError
 from stream_app.spec import Time
 from stream_app.spec.input import Input, simplified
+from stream_app.values.scalars import Labels
 from training.audit.alone import Rule, restating
 from training.draft.choices import Options, find, only, take
 from training.draft.survey import EVENT_WORDS, MAX_CATEGORIES, Sampled, Survey
 from training.draft.time import find_time, one_format
-from training.files.labels import INVALID, read_labels
 
 _LABEL_WORDS = {"fraud", "fraudulent", "isfraud", "label", "class", "target", "cbk", "chargeback"}
 _VERDICT_WORDS = {"flagged", "predicted", "prediction", "score", "suspected"}
 _AMOUNT_WORDS = [{"amount", "amt"}, {"total", "value", "price", "sum"}]
 _PAYER_WORDS = {"customer", "user", "member", "client", "account", "card", "cc", "sender", "payer", "orig"}
 _MAX_KEYS = 5
+_INVALID = -1.0
 
 
 @dataclass
@@ -97,25 +98,30 @@ def _label(columns: dict[str, Sampled], options: Options, roles: Roles) -> Numbe
     name = options.label
     if name is None:
         candidates = list(filter(is_candidate, columns.values()))
-        readable = [
-            column for column in candidates if INVALID not in read_labels(column.texts, options.input)
-        ]
+        readable = [column for column in candidates if _INVALID not in _labels(column.texts, options.input)]
         name = only(
             readable or candidates, "the label", "name it with --label COLUMN, or add --no-label"
         ).name
     column = take(columns, name, "--label")
-    labels = read_labels(column.texts, options.input)
-    others = column.texts.filter(labels == INVALID).unique(maintain_order=True).to_list()
+    labels = _labels(column.texts, options.input)
+    others = column.texts.filter(labels == _INVALID).unique(maintain_order=True).to_list()
     if others and options.input.fraud and len(others) <= 20:
         roles.input = replace(roles.input, genuine=list({word.lower(): word for word in others}.values()))
-        labels = read_labels(column.texts, roles.input)
-    elif (labels == INVALID).mean() > 0.01:
+        labels = _labels(column.texts, roles.input)
+    elif (labels == _INVALID).mean() > 0.01:
         values = ", ".join(f"{value!r:.30}" for value in column.present.unique(maintain_order=True)[:6])
         raise InputError(
             f"cannot tell which values of {column.name!r} mean fraud ({values}); add --fraud VALUE"
         )
     roles.label = column.name
-    return np.where(labels == INVALID, np.nan, labels)
+    return np.where(labels == _INVALID, np.nan, labels)
+
+
+def _labels(texts: pl.Series, settings: Input) -> Numbers:
+    labels = Labels(settings)
+    meanings = {word: labels.get(word) for word in texts.drop_nulls().unique()}
+    known = {word: _INVALID if meaning is None else meaning for word, meaning in meanings.items()}
+    return texts.replace_strict(known, default=None, return_dtype=pl.Float64).to_numpy()
 
 
 def _why_not(column: Sampled, times: Numbers, labels: Numbers | None) -> str:

@@ -4,18 +4,21 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stream_app.columns import Numbers
 from stream_app.errors import InputError
-from stream_app.messages.times import times_from_text
-from stream_app.messages.values import BOOLS, DAMAGED_ID
 from stream_app.spec import Time
 from stream_app.spec.input import Input
+from stream_app.values.rule import Rule
+from stream_app.values.scalars import BOOLS, DAMAGED_ID, Missing
+from stream_app.values.times import times_from_text
+from training.files.conventions import decimal_mark
 from training.files.dates import formats_that_fit, sample_of
-from training.files.numbers import NumberColumn
+from training.files.series import nulls, read_series, tidy
 from training.files.sources import Table
 from training.files.tables import Chunk, Raw, Wanted
 
@@ -70,7 +73,8 @@ def survey(tables: list[Table], settings: Input) -> Survey:
         seen.append(chunk)
         if sum(len(chunk.lines) * len(chunk.columns) for chunk in seen) > _SAMPLE_CELLS:
             break
-    frames = [pl.DataFrame({name: _texts(raw) for name, raw in chunk.columns.items()}) for chunk in seen]
+    missing = Missing(settings.missing)
+    frames = [pl.DataFrame({n: _texts(raw, missing) for n, raw in chunk.columns.items()}) for chunk in seen]
     if not any(frame.height for frame in frames):
         raise InputError(f"{tables[0].name}: there are no rows that can be read")
     columns = {texts.name: Sampled(texts.name, texts) for texts in pl.concat(frames, how="diagonal")}
@@ -79,13 +83,21 @@ def survey(tables: list[Table], settings: Input) -> Survey:
     return Survey(columns, whole=next(chunks, None) is None)
 
 
-def _texts(raw: Raw) -> pl.Series:
-    if isinstance(raw, pl.Series) and not (
-        raw.dtype.is_nested() or raw.dtype in (pl.Binary, pl.Duration, pl.Object)
-    ):
-        return (raw.fill_nan(None) if raw.dtype.is_float() else raw).cast(pl.String).replace("", None)
-    simple = [value if isinstance(value, str | int | float) and value != "" else None for value in raw]
-    return pl.Series([None if value is None else str(value) for value in simple], dtype=pl.String)
+def _texts(raw: Raw, missing: Missing) -> pl.Series:
+    """Values that no field can hold are left out."""
+    rule, raw = Rule("", "text", True, missing), tidy(raw, missing)
+    if isinstance(raw, list):
+        texts: Any = rule.read(raw, {})
+    elif raw.dtype == pl.Datetime:
+        return raw.to_physical().cast(pl.Datetime(raw.dtype.time_unit)).cast(pl.String)  # type: ignore[attr-defined]
+    elif raw.dtype.is_float() or raw.dtype == pl.Boolean:
+        return raw.cast(pl.String)
+    else:
+        try:
+            texts = read_series(rule, raw, {})
+        except InputError:
+            return nulls(len(raw))
+    return texts.to_series()
 
 
 def _classify(column: Sampled, mark: str | None, dot_is_likely: bool) -> None:
@@ -130,20 +142,23 @@ def _is_time(column: Sampled, sample: pl.Series) -> bool:
 
 
 def _is_number(column: Sampled, mark: str | None, dot_is_likely: bool) -> bool:
-    reader = NumberColumn(column.name, mark)
+    found = mark
     lines = pl.int_range(len(column.texts), eager=True)
     numbers = column.texts.cast(pl.Float64, strict=False).to_numpy()
     if mark == "," or not dot_is_likely or np.isfinite(numbers).sum() < len(column.present):
         try:
-            numbers = reader.read(column.texts, lines, dot_is_likely)
+            found = mark or decimal_mark(column.name, column.texts, lines, dot_is_likely)
         except InputError:
             raise InputError(
                 f"cannot tell whether the marks in {column.name!r} are decimal or for thousands; "
                 "add --decimal . or --decimal ,"
             ) from None
+        numbers = np.asarray(
+            read_series(Rule(column.name, "number", True, Missing([]), found), column.texts, {})
+        )
     if np.isfinite(numbers).sum() < MOSTLY * len(column.present):
         return False
-    column.numbers, column.mark = numbers, reader.mark
+    column.numbers, column.mark = numbers, found
     return True
 
 

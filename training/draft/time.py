@@ -7,9 +7,10 @@ from stream_app.columns import Numbers
 from stream_app.errors import InputError
 from stream_app.spec import Duration, Time, load_spec
 from stream_app.spec.input import simplified
+from stream_app.values.times import times_from_text
 from training.draft.choices import Options, only, take
 from training.draft.survey import EVENT_WORDS, MOSTLY, Sampled
-from training.files.dates import SERIAL_DAYS, TimeColumn, formats_that_fit
+from training.files.dates import SERIAL_DAYS, date_format, formats_that_fit
 
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "dt", "epoch", "step", "at"}
 _CALENDAR = ["year", "month", "day", "hour", "minute", "second"]
@@ -42,7 +43,8 @@ def find_time(columns: dict[str, Sampled], options: Options) -> tuple[Time, Numb
         )
     except ValueError as error:
         raise InputError(f"time: {error}") from None
-    times = TimeColumn(time).read(texts, pl.int_range(1, len(texts) + 1, eager=True))
+    lines = pl.int_range(1, len(texts) + 1, eager=True)
+    times = times_from_text(texts, time, None if unit or format else date_format(time, texts, lines))
     if np.isfinite(times).mean() < MOSTLY:
         example = texts.filter(np.isnan(times))[0]
         raise InputError(f"cannot read the time {example!r:.60}; add --time-format, such as '%d/%m/%y %H:%M'")

@@ -13,9 +13,12 @@ ENCODING_ADVICE = 'name the encoding under [input] in the spec, such as `encodin
 
 
 def read_blocks(stream: IO[bytes], encoding: str, eager: bool = False) -> Iterator[bytes]:
-    """Every block ends with a line feed. An `eager` block is whatever has arrived, however little."""
+    """Every block ends with a line feed.
+
+    An `eager` block is whatever has arrived, however little. No line ends such a stream: a long one is cut.
+    """
     source = cast(io.BufferedReader, stream)
-    start = source.peek(1 << 12)
+    start = b"" if eager else source.peek(1 << 12)
     if codecs.lookup(encoding).name != "utf-8" or (b"\r" in start[:-1] and b"\n" not in start):
         text = io.TextIOWrapper(source, encoding)
         read, read_line = (lambda size: text.read(size).encode()), (lambda size: text.readline(size).encode())
@@ -26,10 +29,10 @@ def read_blocks(stream: IO[bytes], encoding: str, eager: bool = False) -> Iterat
         while block := read(BLOCK_BYTES):
             if eager:
                 lines, end, rest = (rest + block).rpartition(b"\n")
-                block = lines + end
+                block, rest = lines + end, rest[:MAX_LINE_BYTES]
             else:
                 block += read_line(MAX_LINE_BYTES + 1)
-            if len(rest) > MAX_LINE_BYTES or _has_long_line(block):
+            if not eager and _has_long_line(block):
                 raise InputError(f"has a line longer than the limit of {MAX_LINE_BYTES:,} bytes")
             if block:
                 yield block if block.endswith(b"\n") else block + b"\n"

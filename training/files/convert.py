@@ -1,200 +1,117 @@
-"""From a file's raw values to events of the spec's types, and a reason for each row that is not one.
+"""From the chunks of a file to events of the spec's types, and a reason for each row that is not one.
 
-The rules are those for Kafka messages, applied a column at a time. Values of mixed or unusual types, and
-any that look wrong, go through the very code that reads messages.
+The rules are those of `stream_app.values`. All that a file adds is evidence: its values may show a decimal
+mark or a date format that the spec leaves open.
 """
+
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from stream_app.columns import LABEL, LABEL_TIME, TIME, Numbers, Text
-from stream_app.messages.fields import MISSING, Problems, read_column, read_times
-from stream_app.messages.times import expected_time, time_rule
-from stream_app.messages.values import DAMAGED_ID, MAX_KEY_BYTES
-from stream_app.spec import TEXT_KINDS, TRANSACTIONS, Field, Spec, Time
-from training.files.dates import TimeColumn
-from training.files.labels import EXPECTED_LABEL, INVALID, read_labels
-from training.files.numbers import NumberColumn
+from stream_app.columns import LABEL, LABEL_TIME, TIME, Text
+from stream_app.spec import TRANSACTIONS, Spec
+from stream_app.values.events import EventReader
+from stream_app.values.rule import MISSING, Problems, Rule
+from training.files.conventions import Conventions, decimal_mark, refuse_stray_dots
+from training.files.dates import date_format
 from training.files.order import ORDER
-from training.files.rejects import GOT
-from training.files.tables import Chunk, Column, Raw, Wanted, mapping_advice
+from training.files.series import nulls, read_series, tidy
+from training.files.tables import Chunk, Column, Raw, Wanted, mapping_advice, typed
 
 LINE = "_line"
 
-_WHOLE_FLOAT = r"^(\d+)\.0+$"  # how pandas writes the ids of a column that has gaps
 
+class Converter(EventReader):
+    """Converts the chunks of one file, and notes the conventions that the file turns out to follow."""
 
-class Converter:
-    """Converts the chunks of one file, and remembers the conventions that the file turns out to follow."""
-
-    def __init__(self, spec: Spec, stream: str) -> None:
-        self._spec, self._schema = spec, spec.schema(stream)
+    def __init__(self, spec: Spec, stream: str, conventions: Conventions, as_messages: bool = False) -> None:
+        """`as_messages` takes no evidence, so that each row is read as the worker would read it."""
         events, own = spec.events, stream == TRANSACTIONS
-        self._label = events.label if own else None
-        self._times = {name: time_rule(spec, stream, name) for name in self._schema}
-        self._clocks = {TIME: spec.time_of(stream)}  # the times that an event has besides its fields
-        if own and events.received:
-            self._clocks[ORDER] = events.received
-        if own and events.label_time:
-            self._clocks[LABEL_TIME] = events.label_time
-        self._numbers: dict[str, NumberColumn] = {}
-        self._dates: dict[tuple[str, ...], TimeColumn] = {}
+        times = {ORDER: (events.received, as_messages), LABEL_TIME: (events.label_time, True)}
+        chosen = {target: (time, optional) for target, (time, optional) in times.items() if own and time}
+        super().__init__(spec, stream, chosen, label=own)
+        self._stream, self._conventions, self._as_messages = stream, conventions, as_messages
+        rules = [] if as_messages else list(self.rules.values())
+        self._open_marks = {rule.name for rule in rules if rule.kind == "number" and not rule.mark}
+        self._open_times = [r for r in rules if r.time and not (r.format or r.time.format or r.time.unit)]
 
     @property
     def wanted(self) -> Wanted:
-        source = self._spec.input.column
-        columns = {
-            name: Column(source(name), target != LABEL_TIME, time.unit is not None)
-            for target, time in reversed(self._clocks.items())
-            for name in time.fields
-        }
-        for name, field in self._schema.items():
-            if name not in columns or field.kind in TEXT_KINDS:
-                required = name in columns or not field.optional
-                columns[name] = Column(source(name), required, field.kind == "number")
-        if self._label:
-            columns[self._label] = Column(source(self._label), required=False, numeric=True)
-        return Wanted(columns)
+        columns: dict[str, Column] = {}
+        for target, rule in self.rules.items():
+            is_number = rule.kind == "number" and rule.mark != ","
+            numeric = is_number or rule.kind == "label" or bool(rule.time and rule.time.unit)
+            for name in self.parts[target]:
+                other = columns.get(name, Column(name, required=False, numeric=True))
+                required = other.required or not rule.optional
+                columns[name] = Column(self.names.sources[name], required, other.numeric and numeric)
+        return Wanted(columns, self.names)
 
     def convert(self, chunk: Chunk) -> tuple[pl.DataFrame, list[tuple[int, str]]]:
         """The valid rows, and the line and first problem of each of the others."""
         self._chunk, self._lines = chunk, pl.Series(chunk.lines)
-        self._reasons: dict[int, str] = {}
-        self._values = {name: self._tidy(raw) for name, raw in chunk.columns.items()}
-        clocks = {target: self._time(time, target == LABEL_TIME) for target, time in self._clocks.items()}
-        columns: dict[str, pl.Series | Numbers] = {}
-        for name, field in self._schema.items():
-            is_the_time = field.kind == "time" and (name,) == self._clocks[TIME].fields
-            columns[name] = clocks[TIME] if is_the_time else self._field(name, field)
-        if self._label in self._values:
-            columns[LABEL] = self._labels(str(self._label))
-        frame = pl.DataFrame({**columns, ORDER: clocks[TIME], **clocks, LINE: self._lines})
-        if self._reasons:
-            frame = frame[np.delete(np.arange(frame.height), list(self._reasons))]
-        invalid = [(int(chunk.lines[row]), reason) for row, reason in self._reasons.items()]
-        return frame, sorted(invalid + chunk.unreadable)
-
-    def _tidy(self, raw: Raw) -> Raw:
-        """Series of text, 64-bit floats, integers, booleans or times; a list for anything else."""
-        if isinstance(raw, list) or self._chunk.delimiter:
-            return raw
-        if raw.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null, pl.Time):
-            return _without_empty(raw.cast(pl.String))
-        if raw.dtype.is_float():
-            return raw.cast(pl.Float64).fill_nan(None)
-        return (
-            raw
-            if raw.dtype.is_integer() or raw.dtype in (pl.Boolean, pl.Datetime, pl.Date)
-            else raw.to_list()
-        )
-
-    def _raw(self, name: str) -> Raw:
-        if name in self._values:
-            return self._values[name]
-        return pl.repeat(None, len(self._lines), dtype=pl.String, eager=True)
-
-    def _field(self, name: str, field: Field) -> pl.Series | Numbers:
-        if field.kind == "time":
-            return self._time(self._times[name], field.optional)
-        raw = self._raw(name)
-        if isinstance(raw, pl.Series):
-            if field.kind in TEXT_KINDS and (raw.dtype == pl.String or raw.dtype.is_integer()):
-                return self._texts(name, raw, field)
-            if field.kind == "number" and (raw.dtype == pl.String or raw.dtype.is_numeric()):
-                return self._number(name, raw, field)
-        return self._one_by_one(name, raw if isinstance(raw, list) else raw.to_list(), field)
-
-    def _one_by_one(self, name: str, values: list[object], field: Field) -> pl.Series | Numbers:
-        problems: Problems = {}
-        column = read_column(values, field, problems)
-        self._report(name, values, problems)
-        return column.to_series() if isinstance(column, Text) else column
-
-    def _texts(self, name: str, raw: pl.Series, field: Field) -> pl.Series:
-        texts = raw.cast(pl.String)
-        suspect = raw.is_null() if raw.null_count() and not field.optional else None
-        if raw.dtype == pl.String and field.kind != "text" and not _are_plain_keys(raw):
-            odd = (raw.str.len_bytes() > MAX_KEY_BYTES) | raw.str.contains(f"{DAMAGED_ID}|{_WHOLE_FLOAT}")
-            if odd.any():
-                texts = texts.str.replace(_WHOLE_FLOAT, "$1") if self._chunk.delimiter else texts
-                odd &= ~raw.str.contains(_WHOLE_FLOAT)
-                suspect = odd.fill_null(not field.optional)
-        if suspect is not None:
-            rows, problems = suspect.arg_true().to_list(), Problems()
-            read_column(texts[rows].to_list(), field, problems)
-            self._report(name, raw, {rows[place]: problem for place, problem in problems.items()})
-        return texts
-
-    def _number(self, name: str, raw: pl.Series, field: Field) -> Numbers:
-        column = self._numbers.setdefault(name, NumberColumn(name, self._spec.input.decimal))
-        if raw.dtype == pl.String:
-            numbers = column.read(raw, self._lines, dot_is_likely=self._chunk.delimiter != ";")
-        else:
-            numbers = raw.cast(pl.Float64).to_numpy() + 0.0
-            if column.mark is None and self._chunk.delimiter and (numbers > np.floor(numbers)).any():
-                column.mark = "."
-        self._check(name, raw, ~np.isfinite(numbers), field.optional, "expected a finite number")
-        return numbers
-
-    def _time(self, time: Time, optional: bool) -> Numbers:
-        name, parts = " and ".join(time.fields), [self._raw(name) for name in time.fields]
-        raw = (
-            parts[0]
-            if len(parts) == 1
-            else pl.select(pl.concat_str(map(_as_text, parts), separator=" ")).to_series()
-        )
-        if isinstance(raw, list) or raw.dtype == pl.Boolean:
-            problems: Problems = {}
-            times = read_times(list(raw), time, optional, problems)
-            self._report(name, raw, problems)
-            return times
-        column = self._dates.setdefault(time.fields, TimeColumn(time))
-        times = column.read(raw, self._lines)
-        advice = "" if time.format or time.unit else " (the spec can give the time a `format`)"
-        self._check(name, raw, np.isnan(times), optional, f"expected {expected_time(column.time)}{advice}")
-        return times
-
-    def _labels(self, name: str) -> Numbers:
-        raw = self._values[name]
-        values = _without_empty(_as_text(raw)) if isinstance(raw, list) else raw
-        labels = read_labels(values, self._spec.input)
-        self._check(name, values, labels == INVALID, True, EXPECTED_LABEL)
-        return labels
-
-    def _check(self, name: str, raw: pl.Series, failed: np.ndarray, optional: bool, expected: str) -> None:
-        if failed.any():
-            absent = (raw.fill_nan(None) if raw.dtype.is_float() else raw).is_null().to_numpy()
-            problems = dict.fromkeys(np.flatnonzero(failed & ~absent).tolist(), expected)
-            if not optional:
-                problems |= dict.fromkeys(np.flatnonzero(absent).tolist(), MISSING)
-            self._report(name, raw, problems)
-
-    def _report(self, name: str, raw: Raw, problems: Problems) -> None:
-        if not problems:
-            return
-        values = raw if isinstance(raw, list) else raw.to_list()
-        required = f"{name}: {MISSING}"
-        if name not in self._values and name in self._schema:
-            required += f", but no row has {self._spec.input.column(name)!r}. {mapping_advice(name)}"
-        for row, problem in problems.items():
-            if row not in self._reasons:
-                self._reasons[row] = (
-                    required if problem == MISSING else f"{name}: {problem}{GOT}{values[row]!r:.60}"
+        found = {n: raw if chunk.delimiter else tidy(raw, self._missing) for n, raw in chunk.columns.items()}
+        columns, invalid = self.read(found, len(chunk.lines))
+        if LABEL in columns and self.rules[LABEL].name not in found:
+            del columns[LABEL]
+        if (received := columns.get(ORDER)) is not None:
+            columns[ORDER] = np.where(np.isnan(received), columns[TIME], received)
+        columns = {name: c.to_series() if isinstance(c, Text) else c for name, c in columns.items()}
+        frame = pl.DataFrame({**columns, ORDER: columns.get(ORDER, columns[TIME]), LINE: self._lines})
+        if invalid:
+            frame = frame[np.delete(np.arange(frame.height), list(invalid))]
+        for name, spellings in self.names.met.items():
+            for spelling in spellings:
+                self._conventions.add(
+                    self._stream, "columns", name, spelling, spelling != self.names.sources[name]
                 )
+        advice = {
+            f"{name}: {MISSING}": f", but no row has {source!r}. {mapping_advice(name)}"
+            for name, source in self.names.sources.items()
+            if name not in found
+        }
+        reasons = [(int(chunk.lines[row]), why + advice.get(why, "")) for row, (why, _) in invalid.items()]
+        return frame, sorted(reasons + chunk.unreadable)
 
+    def _column(self, rule: Rule, raw: Raw | None, size: int, problems: Problems) -> Any:
+        raw = nulls(size) if raw is None else raw
+        if rule.kind == "number" and rule.name in self._open_marks:
+            self._settle_mark(rule, self._evidence(raw))
+        elif rule in self._open_times:
+            self._settle_format(rule, self._evidence(raw))
+        if rule.kind == "number" and rule.mark == "," and not self._as_messages:
+            refuse_stray_dots(rule.name, self._evidence(raw), self._lines)
+        return rule.read(raw, problems) if isinstance(raw, list) else read_series(rule, raw, problems)
 
-def _are_plain_keys(texts: pl.Series) -> bool:
-    """A quick test that spares most columns the regular expressions."""
-    joined = "".join(texts.str.join())
-    return "." not in joined and "+" not in joined and not (texts.str.len_bytes() > MAX_KEY_BYTES).any()
+    def _quote(self, raw: Raw, row: int) -> str:
+        if isinstance(raw, pl.Series) and raw.dtype in (pl.Date, pl.Datetime):  # Python cannot hold them all
+            return str(np.datetime64(raw.to_physical()[row], getattr(raw.dtype, "time_unit", "D")))
+        return super()._quote(raw, row)
 
+    def _join(self, parts: list[Text], whole: Text | None) -> pl.Series:
+        joined = pl.concat_str([part.to_series() for part in parts], separator=" ")
+        return pl.select(joined if whole is None else pl.coalesce(whole.to_series(), joined)).to_series()
 
-def _without_empty(texts: pl.Series) -> pl.Series:
-    empty = texts.str.len_bytes() == 0
-    return texts.set(empty.fill_null(False), None) if empty.any() else texts
+    def _evidence(self, raw: Raw) -> pl.Series:
+        """Of values of several types, the text."""
+        if isinstance(raw, list):
+            raw = tidy(typed([value if type(value) is str else None for value in raw]), self._missing)
+        return raw if isinstance(raw, pl.Series) else nulls(len(raw))
 
+    def _settle_mark(self, rule: Rule, cells: pl.Series) -> None:
+        needed = self._chunk.delimiter == ";"
+        if cells.dtype == pl.String:
+            rule.mark = rule.mark or decimal_mark(rule.name, cells, self._lines, dot_is_likely=not needed)
+            needed = needed or rule.mark == "," or cells.str.contains(",", literal=True).any()
+        elif not rule.mark and self._chunk.delimiter and (cells > cells.floor()).any():
+            rule.mark = "."
+        if rule.mark:
+            self._conventions.add(self._stream, "decimals", rule.name, rule.mark, needed)
 
-def _as_text(raw: Raw) -> pl.Series:
-    if isinstance(raw, list):
-        return pl.Series([None if value is None else str(value) for value in raw], dtype=pl.String)
-    return raw.cast(pl.String)
+    def _settle_format(self, rule: Rule, values: pl.Series) -> None:
+        if rule.time and values.null_count() < len(values):
+            self._open_times.remove(rule)
+            rule.format = date_format(rule.time, values, self._lines)
+            if rule.format:
+                self._conventions.add(self._stream, "formats", " ".join(rule.time.fields), rule.format)

@@ -4,12 +4,10 @@ from itertools import product
 
 import numpy as np
 import polars as pl
-from msgspec.structs import replace
 
-from stream_app.columns import Numbers
 from stream_app.errors import InputError
-from stream_app.messages.times import localize, times_from_numbers, times_from_text
 from stream_app.spec import Time
+from stream_app.values.times import times_from_format, times_from_text
 
 _DATES = [order.replace(" ", mark) for order in ("%d %m %Y", "%m %d %Y", "%Y %m %d") for mark in "/-. "]
 _DATES += ["%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y", "%d %B %Y", "%B %d, %Y"]
@@ -30,53 +28,37 @@ _SAMPLE = 100
 SERIAL_DAYS, _DIGIT_DATES = (25_569, 73_051), (19_700_101, 21_001_231)
 
 
-class TimeColumn:
-    """One time of one file. Its format is the spec's, or else ISO 8601, or the only one that fits."""
+def date_format(time: Time, values: pl.Series, lines: pl.Series) -> str | None:
+    """The only format that fits a column of which the spec says nothing, unless it is ISO 8601 or epoch."""
+    if not (values.dtype == pl.String or values.dtype.is_numeric()) or values.null_count() == len(values):
+        return None
+    first = values.is_not_null().arg_true()[0]
+    start = f"line {lines[first]}: {' and '.join(time.fields)} {str(values[first])[:40]!r}"
+    present = values.drop_nulls()
+    sample = sample_of(present)
+    numbers = sample.cast(pl.Float64, strict=False).drop_nulls()
+    if len(numbers) and numbers.is_between(*SERIAL_DAYS).all():
+        raise InputError(
+            f"{start} looks like a spreadsheet's serial date; format the column as dates before saving, "
+            f"or if it counts from 1970, give the time a unit: {_line(time, 'unit', '1s')}"
+        )
+    if len(numbers) and numbers.is_between(*_DIGIT_DATES).all():
+        raise InputError(
+            f"{start} could be a date or epoch seconds; say which in the spec: "
+            f"{_line(time, 'format', '%Y%m%d')} or {_line(time, 'unit', '1s')}"
+        )
+    if values.dtype != pl.String or np.isnan(times_from_text(sample, time)).mean() <= 0.5:
+        return None
+    formats = formats_that_fit(present)
+    if len(formats) > 1:
+        choices = " or ".join(_line(time, "format", format) for format in formats[:2])
+        raise InputError(f"{start} could be day-first or month-first; say which in the spec: {choices}")
+    return next(iter(formats), None)
 
-    def __init__(self, time: Time) -> None:
-        self.time = time
-        self._settled = bool(time.format or time.unit)
 
-    def read(self, values: pl.Series, lines: pl.Series) -> Numbers:
-        """NaN where a value is missing or is no time."""
-        if values.dtype in (pl.Datetime, pl.Date):
-            times = values.dt.epoch("us").cast(pl.Float64).to_numpy(writable=True)
-            return times if getattr(values.dtype, "time_zone", None) else localize(times, self.time.zone)
-        if not self._settled and values.null_count() < len(values):
-            self._settle(values, lines)
-        if values.dtype == pl.String:
-            return times_from_text(values, self.time)
-        return times_from_numbers(values.cast(pl.Float64).to_numpy(), self.time)
-
-    def _settle(self, values: pl.Series, lines: pl.Series) -> None:
-        self._settled = True
-        first = values.is_not_null().arg_true()[0]
-        start = f"line {lines[first]}: {' and '.join(self.time.fields)} {str(values[first])[:40]!r}"
-        present = values.drop_nulls()
-        sample = sample_of(present)
-        numbers = sample.cast(pl.Float64, strict=False).drop_nulls()
-        if len(numbers) and numbers.is_between(*SERIAL_DAYS).all():
-            raise InputError(
-                f"{start} looks like a spreadsheet's serial date; format the column as dates before saving, "
-                f"or if it counts from 1970, give the time a unit: {self._line('unit', '1s')}"
-            )
-        if len(numbers) and numbers.is_between(*_DIGIT_DATES).all():
-            raise InputError(
-                f"{start} could be a date or epoch seconds; say which in the spec: "
-                f"{self._line('format', '%Y%m%d')} or {self._line('unit', '1s')}"
-            )
-        if values.dtype == pl.String and np.isnan(times_from_text(sample, self.time)).mean() > 0.5:
-            formats = formats_that_fit(present)
-            if len(formats) > 1:
-                choices = " or ".join(self._line("format", format) for format in formats[:2])
-                raise InputError(
-                    f"{start} could be day-first or month-first; say which in the spec: {choices}"
-                )
-            self.time = replace(self.time, format=formats[0]) if formats else self.time
-
-    def _line(self, key: str, value: str) -> str:
-        field = str(self.time.field if len(self.time.fields) > 1 else repr(self.time.field)).replace("'", '"')
-        return f'`time = {{ field = {field}, {key} = "{value}" }}`'
+def _line(time: Time, key: str, value: str) -> str:
+    field = str(time.field if len(time.fields) > 1 else repr(time.field)).replace("'", '"')
+    return f'`time = {{ field = {field}, {key} = "{value}" }}`'
 
 
 def sample_of(values: pl.Series) -> pl.Series:
@@ -98,5 +80,4 @@ def formats_that_fit(values: pl.Series) -> list[str]:
 
 
 def _read(values: pl.Series, format: str) -> pl.Series:
-    times = values.str.to_datetime(format, time_unit="us", strict=False)
-    return times.set((times.dt.year() < 1000).fill_null(False), None)  # %Y takes 18 for the year 18
+    return pl.Series(times_from_format(values, format), nan_to_null=True)

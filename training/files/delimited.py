@@ -9,6 +9,7 @@ import codecs
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -18,8 +19,10 @@ from numpy.typing import NDArray
 
 from stream_app.errors import InputError
 from stream_app.spec.input import Input
+from stream_app.values.scalars import BLANKS, Missing
 from training.files.blocks import ENCODING_ADVICE
 from training.files.cells import regular_lines, split_plain
+from training.files.series import without_missing
 from training.files.tables import Chunk, Wanted
 
 DELIMITERS = ",;\t|"
@@ -73,15 +76,16 @@ class _Reader:
     def __init__(self, header: _Header, wanted: Wanted, settings: Input) -> None:
         self.delimiter, self.width = header.delimiter, len(header.names)
         self.named_width = max(place + 1 for place, name in enumerate(header.names) if name)
-        self.missing_words = settings.missing
+        self.missing = Missing(settings.missing)
         self.places = wanted.find(header.names)
         textual = {
             p for name, p in self.places.items() if not (wanted.columns and wanted.columns[name].numeric)
         }
         # Between semicolons, 1.234 may well be a thousand and more; such cells need a closer look.
         has_dots = settings.decimal == "." or (settings.decimal is None and self.delimiter != ";")
-        has_sentinels = any(character.isdigit() for character in "".join(settings.missing))
-        self.numeric = set(self.places.values()) - textual if has_dots and not has_sentinels else set()
+        self.numeric = (
+            set(self.places.values()) - textual if has_dots and not self.missing.has_digits else set()
+        )
         self.line = header.line + 2
         self.unfinished = b""  # a row whose quoted cell runs on into the next block
 
@@ -94,13 +98,12 @@ class _Reader:
             self.line += len(chunk.lines)
         else:
             frame = self._read_carefully(block, chunk, last)
-            frame = frame.with_columns(pl.col(pl.String).str.strip_chars(" \t\r\n"))
+            frame = frame.with_columns(pl.col(pl.String).str.strip_chars(BLANKS))
             columns = {int(cells.name): cells for cells in frame}
         for name, place in self.places.items():
             cells = columns[place]
-            if cells.dtype == pl.String and (absent := cells.is_in(["", *self.missing_words])).any():
-                cells = cells.set(absent.fill_null(False), None)
-            chunk.columns[name] = cells
+            is_text = cells.dtype == pl.String
+            chunk.columns[name] = without_missing(cells, self.missing) if is_text else cells.fill_nan(None)
         return chunk
 
     def _read_carefully(self, block: bytes, chunk: Chunk, last: bool) -> pl.DataFrame:
@@ -119,10 +122,10 @@ class _Reader:
     def _parse(self, rows: bytes) -> pl.DataFrame:
         """Parse numbers at once while they are plain; a column that has other cells stays text."""
         if self.numeric:
-            try:
-                return self._parse_as(rows, self.numeric)
-            except pl.exceptions.ComputeError:
-                pass
+            with suppress(pl.exceptions.ComputeError):
+                frame = self._parse_as(rows, self.numeric)
+                if not any(frame[str(place)].is_nan().any() for place in self.numeric):
+                    return frame
         frame = self._parse_as(rows, set())
         columns = {place: frame[str(place)] for place in self.numeric}
         self.numeric = {
@@ -142,7 +145,7 @@ class _Reader:
             separator=self.delimiter,
             schema=schema,
             columns=sorted(set(self.places.values())),
-            null_values=self.missing_words or None,
+            null_values=list(self.missing.words),
         )
 
     def _repair(self, block: bytes, regular: NDArray[np.bool_], chunk: Chunk, last: bool) -> bytes:

@@ -9,6 +9,7 @@ import polars as pl
 from stream_app.columns import AT, LABEL, LABEL_TIME, STREAM, TIME
 from stream_app.errors import InputError
 from stream_app.spec import FRAUDS, Spec
+from training.files.conventions import Conventions
 from training.files.convert import Converter
 from training.files.order import ORDER, interleave
 from training.files.rejects import Rejects
@@ -19,7 +20,7 @@ FILE = "_file"  # an index into the tables
 
 
 def read_tables(
-    tables: list[Table], spec: Spec, stream: str, rejects: Rejects
+    tables: list[Table], spec: Spec, stream: str, rejects: Rejects, conventions: Conventions | None = None
 ) -> Generator[pl.DataFrame, None, None]:
     """Non-empty frames in the order of the files. Fails at the end of a file with too many invalid rows."""
     title = f"Reading {tables[0].name if len(tables) == 1 else f'{len(tables)} files'}"
@@ -27,7 +28,7 @@ def read_tables(
     is_stream = tables == [STANDARD_INPUT]
     with progress(title, sum(table.size for table in tables), hidden=is_stream) as advance:
         for number, table in enumerate(tables):
-            converter = Converter(spec, stream)
+            converter = Converter(spec, stream, conventions or Conventions(), as_messages=is_stream)
             wanted = converter.wanted
             absent, valid, invalid, done = dict(wanted.columns), 0, 0, 0.0
             for chunk in table.read(wanted, spec.input):

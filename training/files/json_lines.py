@@ -1,35 +1,38 @@
 """Reading JSON Lines, with the parser and the limits that apply to Kafka messages."""
 
 import codecs
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import msgspec
 import numpy as np
 
 from stream_app.errors import InputError
-from stream_app.messages.records import parse
+from stream_app.messages.layout import Found, Layout
+from stream_app.messages.records import Reject, parse
+from stream_app.values.names import by_key, with_nested
 from training.files.blocks import ENCODING_ADVICE
 from training.files.tables import MAX_COLUMNS, Chunk, Wanted, typed
 
-_DECODER = msgspec.json.Decoder(dict)
+_decode = msgspec.json.Decoder(dict).decode
+_FIRST_LINES = 100
 
 
 def read_json_lines(blocks: Iterator[bytes], wanted: Wanted, as_messages: bool = False) -> Iterator[Chunk]:
-    """`as_messages` leaves the values as lists, so that each is read alone and by the worker's rules."""
+    """`as_messages` takes every line for a record of its own, whatever the first ones look like."""
+    find = Layout(wanted.names).in_payloads if wanted.names else _every_key
     start = 1
     for block in blocks:
         if start == 1:
             block = block.removeprefix(codecs.BOM_UTF8)
-            _refuse_other_forms(block)
+            if not as_messages:
+                _refuse_other_forms(block)
         lines = block.split(b"\n")[:-1]
-        records, rejects = parse(lines, _DECODER)
-        columns = dict(_flatten(records, "", wanted))
-        values = list(columns.values())
-        places = wanted.find(list(columns), complete=False)
+        if start == 1:
+            find(lines[:_FIRST_LINES])  # once it has met their keys, it is quicker on the whole block
+        found, rejects = find(lines)
         yield Chunk(
-            {name: values[place] if as_messages else typed(values[place]) for name, place in places.items()},
+            {name: typed(values) for name, values in found.items()},
             np.delete(np.arange(start, start + len(lines)), [reject.row for reject in rejects]),
             [(start + reject.row, reject.reason) for reject in rejects if lines[reject.row].strip()],
         )
@@ -37,21 +40,14 @@ def read_json_lines(blocks: Iterator[bytes], wanted: Wanted, as_messages: bool =
 
 
 def _refuse_other_forms(block: bytes) -> None:
-    if b"\0" in block[:100]:
+    if block[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"\0{") or block[:4] == b"\0\0\0{":
         raise InputError(f"is not UTF-8 text; {ENCODING_ADVICE}")
     first = block.lstrip().partition(b"\n")[0].rstrip()
     if first in (b"[", b"{") or first.startswith(b"[{"):
         raise InputError("is not JSON Lines, which has one whole object on each line; `jq -c` converts to it")
 
 
-def _flatten(records: list[dict[str, Any]], prefix: str, wanted: Wanted) -> Iterator[tuple[str, list[Any]]]:
-    """Each key's values, with those of nested objects under dotted names."""
-    keys = [key for key in dict.fromkeys(chain.from_iterable(records)) if wanted.reaches_into(prefix + key)]
-    if len(keys) > MAX_COLUMNS:
-        raise InputError(f"has more than the limit of {MAX_COLUMNS:,} keys")
-    for key in keys:
-        values = [record.get(key) for record in records]
-        if dict in set(map(type, values)):
-            nested = [value if type(value) is dict else {} for value in values]
-            yield from _flatten(nested, f"{prefix}{key}.", wanted)
-        yield prefix + key, values
+def _every_key(lines: Sequence[bytes | None]) -> tuple[Found, list[Reject]]:
+    records, rejects = parse(lines, _decode)
+    columns = dict(islice(with_nested(by_key(records, bool), None), MAX_COLUMNS + 1))
+    return {name: columns[name] for name in Wanted().find(list(columns))}, rejects

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import IO, Self
 
 from stream_app.errors import InputError
+from stream_app.values.events import GOT
 from training.files.formats import STANDARD_STREAM
 from training.files.output import atomic
 from training.progress import printable
 
 REJECTS_SUFFIX = ".rejects.jsonl"
-GOT = ", got "  # what follows this in a reason is particular to the row
 
 _TOLERATED_SHARE, _TOLERATED_ROWS = 0.01, 10
 

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
+from msgspec import UNSET
 from numpy.typing import NDArray
 
 from stream_app.errors import InputError, nearest
 from stream_app.spec.input import simplified
+from stream_app.values.names import Names
 
 CHUNK_ROWS = 1 << 17
 MAX_COLUMNS = 10_000
@@ -40,38 +42,26 @@ class Wanted:
     """The columns to read, under the spec's names. With none given, every column under its own name."""
 
     columns: Mapping[str, Column] = field(default_factory=dict)
+    names: Names | None = None
 
     def count_in(self, header: Iterable[str]) -> int:
         return len({simplified(column.name) for column in self.columns.values()} & {*map(simplified, header)})
 
-    def reaches_into(self, parent: str) -> bool:
-        """Whether a nested object may hold one of the columns."""
-        prefix = simplified(parent)
-        names = [*self.columns, *(column.name for column in self.columns.values())]
-        return not names or any(simplified(name).startswith(prefix) for name in names)
-
-    def find(self, header: list[str], complete: bool = True) -> dict[str, int]:
-        """The position of each column. A `complete` header must have all the required ones."""
+    def find(self, header: list[str]) -> dict[str, int]:
+        """The position of each column. The header must have all the required ones."""
         if len(header) > MAX_COLUMNS:
             raise InputError(f"has more than the limit of {MAX_COLUMNS:,} columns")
         columns = self.columns or {name: Column(name) for name in header if simplified(name)}
-        sources = {simplified(column.name) for column in columns.values()}
-        exact: dict[str, list[int]] = {}
-        loose: dict[str, list[int]] = {}
-        for place, name in enumerate(header):
-            exact.setdefault(name, []).append(place)
-            loose.setdefault(simplified(name), []).append(place)
+        matches = (self.names or Names({name: name for name in columns})).match(header)
         found = {}
         for name, column in columns.items():
-            places = exact.get(column.name) or loose.get(simplified(column.name), [])
-            if not places and simplified(name) not in sources:  # as in a message, the spec's name will do
-                places = exact.get(name, [])
+            places = matches.get(name, [[]])[0]
             if len(places) > 1:
                 rivals = " and ".join(repr(header[place]) for place in places)
                 raise InputError(f"columns {rivals} could each be {name!r}; rename or remove all but one")
             if places:
                 found[name] = places[0]
-            elif complete and column.required:
+            elif column.required:
                 advice = nearest(column.name, [repr(other)[1:-1][:40] for other in header[:40] if other])
                 ending = advice if advice.endswith("?") else f"{advice}."
                 raise InputError(f"has no column {column.name!r}; {ending} {mapping_advice(name)}")
@@ -84,7 +74,10 @@ def mapping_advice(name: str) -> str:
 
 def typed(values: list[Any]) -> Raw:
     """Python values as a series, if they are all of one simple type."""
-    types = set(map(type, values)) - {type(None)}
+    types = set(map(type, values))
+    if type(UNSET) in types:
+        values = [None if value is UNSET else value for value in values]
+    types -= {type(None), type(UNSET)}
     if len(types) > 1:
         return values
     dtypes = {str: pl.String, float: pl.Float64, int: pl.Int64, bool: pl.Boolean}

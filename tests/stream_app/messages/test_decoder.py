@@ -76,7 +76,7 @@ def test_ids_keep_every_digit():
     ("field", "value"),
     [
         *[("account", v) for v in ("3.48702E+14", 1.2e18, 7.5, True, {}, "x" * (MAX_KEY_BYTES + 1))],
-        *[("amount", v) for v in (True, "1,5", "nan", "1e999", "1_0", 10**400, [1])],
+        *[("amount", v) for v in (True, "1,5", "inf", "1e999", "1_0", 10**400, [1])],
         *[("at", v) for v in ("yesterday", "2024-02-30", True, 1e300, [])],
         ("online", 2),
         ("online", "maybe"),

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_app.messages.times import format_times, times_from_numbers, times_from_text
 from stream_app.spec import Duration, Time
+from stream_app.values.times import format_times, times_from_numbers, times_from_text
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 OFFSETS = st.integers(-1439, 1439).map(lambda minutes: timezone(timedelta(minutes=minutes)))

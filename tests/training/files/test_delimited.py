@@ -142,7 +142,7 @@ def is_short_decimal(cell):
 
 def test_the_input_section_in_the_docs(read):
     page = (Path(__file__).resolve().parents[3] / "docs" / "files.md").read_text()
-    section = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0]
+    section = re.findall(r"```toml\n(.*?)```", page.partition("## `[input]`")[2], re.DOTALL)[0]
     text = "at;payer.card.id;Betrag (EUR);note;fraud\n1;é;1.234;-;Chargeback\n"
     events = read(text.encode("cp1252"), section)
     assert events.select("account", "amount", "note", "_label").rows() == [("é", 1234, None, 1)]

@@ -65,10 +65,17 @@ def test_an_ambiguous_amount_names_the_spec_line_that_settles_it(read, cell, sep
 @pytest.mark.parametrize("first", [["1,5"] * 9, ["1.5"] * 9, ["1.500"] * 9])
 def test_a_column_keeps_its_decimal_mark_from_block_to_block(read, monkeypatch, first):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 40)
-    other = "2.5" if "," in first[0] else "2,5"
+    other = "$2.5" if "," in first[0] else "2,5"
     events = read(table(amount=first + ["3"] * 20 + [other] + ["3"] * 20))
     assert set(events["amount"]) == {1.5, 3}
     assert list(read.rejected) == [31]
+
+
+def test_under_a_decimal_comma_a_plain_dot_is_read_unless_it_could_be_for_thousands(read):
+    comma = '[input]\ndecimal = ","'
+    assert read(table(amount=["1,5", "2.5", "2.500"]), comma)["amount"].to_list() == [1.5, 2.5, 2500]
+    with pytest.raises(InputError, match=r"line 3: amount '2\.500' has a thousands separator"):
+        read(table(amount=["2.5", "2.500"]), comma)
 
 
 def test_values_that_are_no_number_are_rejected(read):

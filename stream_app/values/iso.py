@@ -4,7 +4,7 @@ import numpy as np
 
 from stream_app.jit import kernel, subroutine
 
-_ZERO, _DASH, _PLUS, _COLON, _DOT, _COMMA, _SPACE, _T, _Z, _U, _C = b"0-+:., TZUC"
+_ZERO, _DASH, _PLUS, _COLON, _DOT, _COMMA, _SPACE, _T, _Z, _U, _C, _OPEN, _CLOSE = b"0-+:., TZUC[]"
 _UPPER = 0xDF
 _INVALID = -(10**9)
 
@@ -30,7 +30,11 @@ def _first_day(year: int, month: int) -> int:
 
 @subroutine
 def _offset_minutes(data: np.ndarray, position: int, end: int) -> int:
-    """The rest of the text as Z, UTC, +05, +0530 or +05:30."""
+    """The rest of the text as Z, UTC, +05, +0530 or +05:30. Java then names the zone: [Europe/Paris]."""
+    if data[end - 1] == _CLOSE:
+        while end > position and _at(data, end - 1, end) != _OPEN:
+            end -= 1
+        end -= end > position
     position += _at(data, position, end) == _SPACE
     mark, size = _at(data, position, end), end - position
     if size == 1 and mark & _UPPER == _Z:
@@ -59,21 +63,23 @@ def read_iso(data: np.ndarray, sizes: np.ndarray, times: np.ndarray, local: np.n
     for row in range(len(sizes)):
         start, end = end, end + sizes[row]
         year = 100 * _pair(data, start, end) + _pair(data, start + 2, end)
-        month, day = _pair(data, start + 5, end), _pair(data, start + 8, end)
+        marks = 1 if _at(data, start + 4, end) == _DASH else 0  # the basic form has none: 20240101T120000Z
+        month, day = _pair(data, start + 4 + marks, end), _pair(data, start + 6 + 2 * marks, end)
         valid = year >= 1 and 1 <= month <= 12 and day >= 1
-        valid = valid and data[start + 4] == _DASH and data[start + 7] == _DASH
+        # Eight digits alone are a number.
+        valid = valid and (data[start + 7] == _DASH if marks else _at(data, start + 8, end) & _UPPER == _T)
         days = _first_day(year, month) + day - 1
         valid = valid and (day <= 28 or days < _first_day(year, month + 1))
         hour = minute = second = micros = offset = 0
-        position = start + 10
+        position = start + 8 + 2 * marks
         if valid and position < end:
-            hour, minute = _pair(data, start + 11, end), _pair(data, start + 14, end)
+            hour, minute = _pair(data, position + 1, end), _pair(data, position + 3 + marks, end)
             valid = data[position] == _SPACE or data[position] & _UPPER == _T
-            valid = valid and _at(data, start + 13, end) == _COLON
-            position = start + 16
-            if _at(data, position, end) == _COLON:
-                second = _pair(data, position + 1, end)
-                position += 3
+            valid = valid and (marks == 0 or _at(data, position + 3, end) == _COLON)
+            position += 5 + marks
+            if _at(data, position, end) == _COLON if marks else _pair(data, position, end) >= 0:
+                second = _pair(data, position + marks, end)
+                position += 2 + marks
                 if _at(data, position, end) == _DOT or _at(data, position, end) == _COMMA:
                     position += 1
                     worth = 100_000

@@ -1,0 +1,72 @@
+"""The types in a Parquet file's footer that Polars does not tell apart: to it, a UUID is just bytes."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+# Field numbers and codes of parquet.thrift.
+_SCHEMA, _PHYSICAL, _NAME, _CHILDREN, _CONVERTED, _PRECISION, _LOGICAL = 2, 1, 4, 5, 6, 8, 10
+_PHYSICAL_TYPES = {3: "INT96"}
+_CONVERTED_TYPES = {20: "BSON", 21: "INTERVAL"}
+_LOGICAL_TYPES = {13: "BSON", 14: "UUID", 16: "VARIANT", 17: "GEOMETRY", 18: "GEOGRAPHY"}
+_MAX_PRECISION = 38
+
+
+def special_types(path: Path) -> dict[str, str]:
+    """By each column's path, with dots. Call it on a file that Polars has opened."""
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)
+        file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+        elements = iter(next(value for number, value in _fields(file) if number == _SCHEMA))
+    return dict(_children(next(elements), elements, ""))
+
+
+def _children(
+    parent: dict[int, Any], rest: Iterator[dict[int, Any]], prefix: str
+) -> Iterator[tuple[str, str]]:
+    for _ in range(parent.get(_CHILDREN, 0)):
+        element = next(rest)
+        path, precision = prefix + element[_NAME].decode(), element.get(_PRECISION, 0)
+        if name := (
+            _LOGICAL_TYPES.get(min(element.get(_LOGICAL) or [0]))
+            or _CONVERTED_TYPES.get(element.get(_CONVERTED, 0))
+            or _PHYSICAL_TYPES.get(element.get(_PHYSICAL, 0))
+            or (precision > _MAX_PRECISION and f"DECIMAL of {precision} digits")
+        ):
+            yield path, name
+        yield from _children(element, rest, f"{path}.")
+
+
+def _fields(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
+    """A struct in Thrift's compact protocol."""
+    number = 0
+    while head := file.read(1)[0]:
+        number = number + (head >> 4) if head >> 4 else _integer(file)
+        yield number, _value(file, head & 15)
+
+
+def _value(file: IO[bytes], kind: int) -> Any:
+    match kind:
+        case 1 | 2:
+            return kind == 1
+        case 3:
+            return file.read(1)
+        case 4 | 5 | 6:
+            return _integer(file)
+        case 8:
+            return file.read(_varint(file))
+        case 9:
+            size, kind = divmod(file.read(1)[0], 16)
+            return [_value(file, kind) for _ in range(_varint(file) if size == 15 else size)]
+    return dict(_fields(file))
+
+
+def _varint(file: IO[bytes]) -> int:
+    byte = file.read(1)[0]
+    return byte if byte < 128 else byte - 128 + 128 * _varint(file)
+
+
+def _integer(file: IO[bytes]) -> int:
+    half, negative = divmod(_varint(file), 2)
+    return ~half if negative else half
