@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_app.columns import STREAM, TIME, Columns, Numbers, decode, length
-from stream_app.engine.sequencer import CLOCK
+from stream_app.engine.clock import CLOCK
 from stream_app.spec import FRAUDS, Spec
 from stream_app.worker import journal
 from stream_app.worker.layout import JOURNAL, Layout

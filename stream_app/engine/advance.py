@@ -66,7 +66,7 @@ BEHIND, FORGOTTEN = 1, 2
 class Retention(NamedTuple):
     lateness_us: float
     keep_us: float  # events this far behind a key's new event are folded
-    idle_us: float  # a key whose newest event is this far behind the stream clock is retired
+    idle_us: float  # a key whose newest event is this far behind the settled clock is retired
     expires: float  # 1 where retiring deletes a key; 0 where it folds the key's events
     detailed: float
 
@@ -104,6 +104,7 @@ def advance(
     reading: Flags,
     times: Numbers,
     clocks: Numbers,
+    settled: Numbers,
     new_times: Numbers,
     new_values: Numbers,
     out: Numbers,
@@ -121,12 +122,13 @@ def advance(
     for place in range(start, rows):
         row = uint64(order[uint64(place)])
         now, clock = times[row], clocks[row]
-        cutoff = clock - idle_us
+        cutoff = settled[row] - idle_us
         looks_ahead = place + 3 * _AHEAD < rows
         if looks_ahead:
             coming = order[uint64(place + 3 * _AHEAD)]
             prefetch(times, coming)
             prefetch(clocks, coming)
+            prefetch(settled, coming)
             prefetch(new_times, coming)
             prefetch(new_values, coming)
 

@@ -12,7 +12,6 @@ from stream_app.columns import AT, LATE, Columns, blank, length, take
 from stream_app.engine.advance import BEHIND
 from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.plan import Plan
-from stream_app.engine.sequencer import CLOCK
 from stream_app.engine.steps import Step, Work
 from stream_app.engine.store import Store, claim
 from stream_app.engine.timelines import Timelines
@@ -70,7 +69,7 @@ class History:
         if self._evicting:  # keys that every batch needs must fit, or they would be read again each time
             self._limit_bytes, self._evicting = max(self._cache_bytes, 2 * self._nbytes()), False
 
-        stale = batch[AT] < batch[CLOCK] - self._spec.events.max_delay.us
+        stale = batch[AT] < work.settled - self._spec.events.max_delay.us
         prior = {name: work.results[name] for name in self._features}
         for name, guard in self._plan.guards.items():
             unsure = stale | (work.marks[guard] & BEHIND > 0)

@@ -5,21 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.columns import AT, STREAM, Columns, Numbers, length, take
+from stream_app.columns import STREAM, Columns, length, take
+from stream_app.engine.clock import Clock
 from stream_app.engine.index import Index
 from stream_app.engine.store import SEQUENCER, Change
 from stream_app.errors import StateDamaged
-from stream_app.jit import kernel
 from stream_app.keys import Keys
 from stream_app.spec import Spec
-
-CLOCK = "_clock"
-
-# The stream clock moves once in each block of transactions, to the time that all but a few of them have
-# reached. A leap of more than `max_delay` must last for many blocks before it is believed. So wrong
-# timestamps can delay the removal of old state, but cannot bring it forward.
-BLOCK, STRAGGLERS, BLOCKS_TO_LEAP = 256, 15, 4096
-_NOW, _SEEN, _DOUBTED, _EARLIEST = range(4)
 
 _IDS_PER_RECORD = 120
 _NO_ROWS = np.empty(0, np.intp)
@@ -28,7 +20,7 @@ _NO_ROWS = np.empty(0, np.intp)
 class Sequencer:
     def __init__(self, spec: Spec) -> None:
         self._events = spec.events
-        self._clock = np.array([-np.inf, 0, 0, *[np.inf] * (STRAGGLERS + 1)])
+        self._clock = Clock(spec)
         horizon = spec.events.repeat_horizon
         self._recent = [_RecentIds(SEQUENCER + bytes([stream]), horizon) for stream in range(2)]
 
@@ -37,18 +29,14 @@ class Sequencer:
         repeats = self._repeats(batch) if self._events.id in batch else _NO_ROWS
         if len(repeats):
             batch = take(batch, np.delete(np.arange(length(batch)), repeats))
-        clocks = np.empty(length(batch))
-        _tick(self._clock, float(self._events.max_delay.us), batch[STREAM], batch[AT], clocks)
-        return {**batch, CLOCK: clocks}, repeats
+        return batch | self._clock.stamp(batch), repeats
 
     def changes(self) -> list[Change]:
-        return [(SEQUENCER, self._clock.tobytes()), *self._recent[0].changes(), *self._recent[1].changes()]
+        return [(SEQUENCER, self._clock.record()), *self._recent[0].changes(), *self._recent[1].changes()]
 
     def restore(self, records: Mapping[bytes, bytes]) -> None:
         if records:
-            if len(records.get(SEQUENCER, b"")) != self._clock.nbytes:
-                raise StateDamaged("the stored stream clock is missing or has the wrong length")
-            self._clock = np.frombuffer(records[SEQUENCER]).copy()
+            self._clock.restore(records.get(SEQUENCER, b""))
         for recent in self._recent:
             recent.restore(records)
 
@@ -123,27 +111,3 @@ class _RecentIds:
 
     def _key(self, first: int) -> bytes:
         return self._prefix + first.to_bytes(8)
-
-
-@kernel
-def _tick(clock: Numbers, max_delay_us: float, streams: Numbers, times: Numbers, out: Numbers) -> None:
-    last = len(clock) - 1
-    for row in range(len(out)):
-        out[row] = clock[_NOW]
-        if streams[row] != 0:
-            continue
-        if times[row] < clock[last]:  # keep the earliest times of the block, sorted
-            at = last
-            while at > _EARLIEST and clock[at - 1] > times[row]:
-                clock[at] = clock[at - 1]
-                at -= 1
-            clock[at] = times[row]
-        clock[_SEEN] += 1
-        if clock[_SEEN] == BLOCK:
-            leap = max_delay_us < clock[last] - clock[_NOW] < np.inf
-            clock[_DOUBTED] = (clock[_DOUBTED] + 1) % BLOCKS_TO_LEAP if leap else 0
-            if clock[_DOUBTED] == 0:
-                clock[_NOW] = max(clock[_NOW], clock[last])
-            clock[_SEEN] = 0
-            for at in range(_EARLIEST, len(clock)):
-                clock[at] = np.inf

@@ -6,9 +6,9 @@ import numpy as np
 
 from stream_app.columns import AT, STREAM, Columns, Numbers, keys_of, missing
 from stream_app.engine.advance import BEHIND, FORGOTTEN, Flags, Reads
+from stream_app.engine.clock import CLOCK, PUNCTUAL, SETTLED
 from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.plan import Fields, Identity, Series
-from stream_app.engine.sequencer import CLOCK
 from stream_app.engine.store import Store
 from stream_app.engine.timelines import Timelines
 from stream_app.keys import Keys, compound_keys
@@ -21,6 +21,7 @@ class Work:
     def __init__(self, batch: Columns, shard: int, shards: int) -> None:
         self.batch = batch
         self.mixed = bool(np.count_nonzero(batch[STREAM]))
+        self.settled: Any = batch.get(SETTLED, batch[CLOCK])
         self.results: Columns = {}
         self.neighbours: dict[Identity, Columns] = {}
         self.marks: dict[tuple[Identity, Fields], Any] = {}
@@ -84,13 +85,16 @@ class Step:
             times = batch[AT] if every_row else np.where(recorded, batch[AT], np.nan)
             new = times[None], self._values(batch, recorded, lookups[0], dictionary)[None]
         reading = recorded if identity.role == "neighbours" else work.rows_of(0)
-        out, marks = self.timelines.advance(self._reads, lookups, reading, batch[AT], batch[CLOCK], *new)
+        clocks = batch[AT], batch[CLOCK], work.settled
+        out, marks = self.timelines.advance(self._reads, lookups, reading, *clocks, *new)
 
         results = dict(zip(self._names, out, strict=True))
         if identity.role == "neighbours":
             work.neighbours[identity] = results
             return
         work.results.update(results)
+        if PUNCTUAL in batch and marks.any():
+            marks[:, batch[PUNCTUAL] == 1] &= FORGOTTEN
         for fields, row_marks in zip(self._lookups, marks, strict=True):
             work.marks[identity, fields] = row_marks
             if fields in self._asked:

@@ -68,6 +68,7 @@ class Timelines:
         reading: Flags,
         times: Numbers,
         clocks: Numbers,
+        settled: Numbers,
         new_times: Numbers,
         new_values: Numbers,
     ) -> tuple[Numbers, NDArray[np.uint8]]:
@@ -85,12 +86,12 @@ class Timelines:
         while done < len(times):
             self._reserve(ROOM_PER_EVENT * len(slots))
             state = self._arena, self._heads, self._dirty, self._rules
-            rows = order, slots, reading, times, clocks, new_times, new_values
+            rows = order, slots, reading, times, clocks, settled, new_times, new_values
             done = advance(*state, *reads, *rows, out, marks, done)  # type: ignore[arg-type]
-        if len(clocks):
-            self._clock = clocks[-1]
+        if len(settled):
+            self._clock = settled[-1]
             if self._swept == -np.inf < self._clock:
-                self._swept = clocks[clocks > -np.inf][0]
+                self._swept = settled[settled > -np.inf][0]
         return out, marks
 
     def changes(self) -> Iterator[Run]:
@@ -199,8 +200,8 @@ class Timelines:
         shrinks = [bool(self._retention.expires) or len(value) > 8 * ROOT for _, value in found]
         if idle := list(compress(found, (newest < cutoff) & np.array(shrinks, bool))):
             keys = np.frombuffer(bytearray().join(key[3:] for key, _ in idle), np.uint64).reshape(-1, 2)
-            clocks, nothing = np.full(len(keys), self._clock), np.empty((0, len(keys)))
-            self.advance(_NO_READS, [keys], np.zeros(len(keys), bool), clocks, clocks, nothing, nothing)
+            now, nothing = np.full(len(keys), self._clock), np.empty((0, len(keys)))
+            self.advance(_NO_READS, [keys], np.zeros(len(keys), bool), now, now, now, nothing, nothing)
 
 
 def _unpacked(counters: bytes) -> tuple[float, float]:

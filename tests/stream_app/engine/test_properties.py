@@ -12,7 +12,7 @@ from tests.stream_app.engine.support import DAY, HOUR, SECOND, MemoryStore, make
 
 NUMERIC = ["sum", "mean", "std", "min", "max"]
 OTHERS = ["count", "distinct", "last", "since_last", "since_first", "seen"]
-LATENESS, ABSURD = 6 * HOUR, 3e15
+START, LATENESS, ABSURD = 1_700_000_000 * SECOND, 6 * HOUR, 3e15
 
 
 def random_feature(rng, agg):
@@ -52,7 +52,7 @@ def random_case(seed, size):
     spec = make_spec(features, f'lateness = "6h"\nmax_delay = "8d"\n{ids}')
     accounts = [f"k{n}" * (1 + n % 2 * 8) for n in range(rng.choice([2, 6, 60]))]
     grid, pace, disorder = rng.choice([HOUR, HOUR // 4]), rng.choice([0.1, 0.5]), rng.choice([0, 0.05, 0.3])
-    events, now = [], 1_700_000_000 * SECOND
+    events, now = [], START
     for number in range(size):
         now += grid * (rng.random() < pace)
         account, payee = (accounts[int(len(accounts) * rng.random() ** 3)] for _ in range(2))
@@ -81,6 +81,26 @@ def random_case(seed, size):
     return rng, spec, events
 
 
+def with_wrong_clocks(rng, events):
+    """Bursts of transactions with a wrong clock, marked `wrong`. They pay the payees of the others."""
+    models = [event for event in events if event["_stream"] == 0]
+    for start in sorted({rng.choice([0, 20, 256, rng.randrange(len(events))]) for _ in range(3)})[::-1]:
+        accounts, step = rng.choice([(1, SECOND), (1, HOUR), (40, SECOND)])
+        ahead = rng.choice([25, 50, 3650]) * DAY + max(one["_at"] for one in models if one["_at"] < ABSURD)
+        burst = [
+            rng.choice(models)
+            | {"_at": ahead + n * step, "id": f"w{start}-{n}", "account": f"w{n % accounts}", "wrong": True}
+            for n in range(rng.choice([1, 256, 600]))
+        ]
+        events = events[:start] + burst + events[start:]
+    return events
+
+
+def clocked_case(seed, size):
+    rng, spec, events = random_case(seed, size)
+    return rng, spec, with_wrong_clocks(rng, events) if seed % 2 else events
+
+
 def batches(rng, events):
     cuts = sorted(rng.choices(range(len(events)), k=rng.choice([3, 40])))
     return [events[start:stop] for start, stop in pairwise([0, *cuts, len(events)])]
@@ -89,8 +109,30 @@ def batches(rng, events):
 @pytest.mark.parametrize("seed", range(60))
 def test_features_are_exact_unless_the_event_is_late_and_then_exact_or_missing(seed):
     _, spec, events = random_case(seed, 2500 if seed % 6 == 0 else 900)
+    assert_exact_or_late(spec, events)
+
+
+@pytest.mark.parametrize("seed", range(500, 530))
+def test_wrong_clocks_make_no_feature_wrong_and_no_other_transaction_late(seed):
+    rng, spec, events = random_case(seed, 1200)
+    since_the_start = [event for event in events if event["_at"] >= START]
+    assert_exact_or_late(spec, with_wrong_clocks(rng, since_the_start))
+
+
+@pytest.mark.parametrize("seed", range(600, 620))
+def test_clocks_that_are_wrong_both_ways_make_no_feature_wrong(seed):
+    rng, spec, events = random_case(seed, 1200)
+    for start in range(0, len(events), 300):
+        shift = rng.choice([0, 0, 2, -2, 7, 20, -20, 3650]) * DAY
+        for event in events[start : start + rng.choice([20, 300, 600])]:
+            event["_at"] += shift
+    assert_exact_or_late(spec, events, any_may_be_late=True)
+
+
+def assert_exact_or_late(spec, events, any_may_be_late=False):
     rows, expected = run(spec, events), oracle.features(spec, events)
     for number, (row, exact, timely) in enumerate(zip(rows, expected, in_time(spec, events), strict=True)):
+        timely = set() if any_may_be_late else timely
         for name, value in exact.items():
             if name in timely or not (row["late"] and row[name] is None):
                 close = pytest.approx(value, rel=1e-9, abs=1e-9) if isinstance(value, float) else value
@@ -101,13 +143,21 @@ def test_features_are_exact_unless_the_event_is_late_and_then_exact_or_missing(s
 def in_time(spec, events):
     """For each transaction, the features for whose key it is within the lateness."""
     declared = spec.joins | spec.history
-    newest, stream_newest = defaultdict(int), 0
+    newest, stream_newest, transactions = defaultdict(int), 0, 0
+    misled = set()  # payees with a wrong time, which only a transaction that is on time can overrule
     for event in oracle.accepted(spec, events):
+        transactions += event["_stream"] == 0
+        if event.get("wrong"):
+            misled.add(event["payee"])
+            yield set()
+            continue
         if event["_stream"] == 0:
+            punctual = transactions > 16 and event["_at"] >= stream_newest - LATENESS
             yield {
                 name
                 for name, feature in declared.items()
                 if ABSURD > event["_at"] >= stream_newest - 8 * DAY
+                and (punctual or not misled & {*map(event.get, feature.lookup)})
                 and event["_at"] >= newest[name, *map(event.get, feature.lookup)] - LATENESS
             }
         for name, feature in spec.history.items():
@@ -121,7 +171,7 @@ def in_time(spec, events):
 
 @pytest.mark.parametrize("seed", range(100, 130))
 def test_batches_restarts_and_evictions_change_no_bit(seed):
-    rng, spec, events = random_case(seed, 4000)
+    rng, spec, events = clocked_case(seed, 4000)
     store, rows = MemoryStore(), []
     engine = Engine(spec, store)
     for batch in batches(rng, events):
@@ -143,7 +193,7 @@ def test_later_events_change_no_bit(seed):
 
 @pytest.mark.parametrize(("seed", "shards"), [(seed, [2, 3, 8][seed % 3]) for seed in range(300, 312)])
 def test_the_shard_count_changes_no_bit(seed, shards):
-    rng, spec, events = random_case(seed, 1500)
+    rng, spec, events = clocked_case(seed, 1500)
     sequencer, rows = Sequencer(spec), []
     histories = [History(spec, shard=shard, shards=shards) for shard in range(shards)]
     for batch in batches(rng, events):

@@ -97,7 +97,7 @@ def test_a_burst_of_absurd_times_costs_nobody_their_history():
 
 def test_an_event_far_behind_the_whole_stream_is_late_and_not_counted_as_zero():
     spec = make_spec(HOURLY)
-    stream = [payment(n * HOUR, "other") for n in range(2000)]
+    stream = [payment(n * HOUR, f"other{n % 2}") for n in range(2000)]
     last = run(spec, [payment(0), *stream, payment(SECOND)])[-1]
     assert (last["total"], last["payees"], last["late"]) == (None, None, 1)
 
