@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kafka faults benchmarks
+.PHONY: demo test bounds lint kafka faults benchmarks
 
 demo: .venv/installed
 	$(BIN)/hitherto demo
 
-test: lint
+test: lint bounds
 	$(BIN)/pytest
+
+# The engine's tests with every array index checked. Checked kernels are cached under names of their own.
+bounds: .venv/installed-dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/stream_app/engine/bounds_are_checked.py tests/stream_app/engine/test_*.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
