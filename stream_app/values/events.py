@@ -51,7 +51,7 @@ class EventReader:
                 self.rules[name] = clock(time_rule(spec, stream, name), field.optional)
         if label and spec.events.label:
             self.rules[LABEL] = Rule(spec.events.label, "label", True, missing, label_of=Labels(settings))
-        self._order = [*spec.schema(stream), *self.rules]
+        self._order = list(spec.schema(stream) | self.rules)
 
         self.parts = {target: r.time.fields if r.time else (r.name,) for target, r in self.rules.items()}
         sources = {name: settings.column(name) for parts in self.parts.values() for name in parts}

@@ -100,6 +100,22 @@ def test_a_type_that_cannot_be_exact_is_refused(value, name, given, type, reason
         value(name, given, type)
 
 
+@pytest.mark.parametrize(
+    ("kind", "annotation"),
+    [
+        ("BSON", b"\x25\x28\x4c\xdc"),
+        ("INTERVAL", b"\x25\x2a\x4c\xcc"),
+    ],
+)
+def test_bytes_that_stand_for_something_else_are_not_taken_for_text(read, kind, annotation):
+    """PyArrow writes none of these, so the footer's marks for JSON are changed to theirs."""
+    table = {"at": [NOON], "account": pa.array(["7"], pa.json_()), "amount": [1]}
+    pq.write_table(pa.table(table), path := read.folder / "in.parquet", store_schema=False)
+    path.write_bytes(path.read_bytes().replace(b"account\x25\x26\x4c\xcc", b"account" + annotation))
+    with pytest.raises(InputError, match=f"has the Parquet type {kind}"):
+        read(path)
+
+
 def test_a_decimal_id_and_a_json_number_are_one_account(read):
     table = {"at": [NOON], "account": pa.array([Decimal(7)], pa.decimal128(38, 10)), "amount": [1]}
     pq.write_table(pa.table(table), path := read.folder / "a.parquet")
