@@ -1,6 +1,6 @@
 """An expression checked against the kinds of its columns, ready to run on batches."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from inspect import signature
 from operator import itemgetter
@@ -25,9 +25,12 @@ class Expression:
     array([ 2., nan])
     """
 
-    def __init__(self, sql: str, kinds: Mapping[str, str], zone: str = "UTC") -> None:
+    def __init__(
+        self, sql: str, kinds: Mapping[str, str], zone: str = "UTC", keys: Container[str] = ()
+    ) -> None:
+        """`keys` are the names that hold ids and categories as they were read."""
         tree = syntax.parse(sql)
-        term = _build(tree, kinds, zone)
+        term = _build(syntax.as_keys_are_read(tree, keys), kinds, zone)
         self.names = syntax.names(tree)
         self.kind = {"text": "category", "null": "number"}.get(term.kind, term.kind)
         if isinstance(tree, syntax.Name):

@@ -1,12 +1,14 @@
 """From SQL text to a tree in which every operator is a call."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 
 from stream_app.errors import SpecError
 
 MAX_NESTING = 60
 MAX_DEPTH = 200
+WHOLE_FLOAT = r"(-?[0-9]+)\.0+"  # how pandas writes the ids of a column that has gaps
 
 _TOKEN = re.compile(
     r"""\s+|--[^\n]*|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<string>'(?:[^']|'')*')
@@ -73,6 +75,20 @@ def names(node: Node) -> list[str]:
     if isinstance(node, Call):
         return list(dict.fromkeys(name for argument in node.arguments for name in names(argument)))
     return [node.name] if isinstance(node, Name) else []
+
+
+def as_keys_are_read(node: Node, keys: Container[str]) -> Node:
+    """Ids and categories are read without a trailing `.0`, and so is a string that one is compared with."""
+    if not isinstance(node, Call):
+        return node
+    arguments = [as_keys_are_read(argument, keys) for argument in node.arguments]
+    if node.function in ("=", "!=", "in", "nullif") and any(
+        isinstance(argument, Name) and argument.name in keys for argument in arguments
+    ):
+        for place, argument in enumerate(arguments):
+            if isinstance(argument, Constant) and isinstance(argument.value, str):
+                arguments[place] = Constant(re.sub(f"^{WHOLE_FLOAT}$", r"\1", argument.value))
+    return call(node.function, *arguments)
 
 
 class _Parser:

@@ -150,8 +150,9 @@ class Spec:
         kinds = {**self.kinds, **(extra or {})}
         for name in self._names_in(text, key):
             self.require(name, key, [*self.fields, *self.features, *kinds])
+        keys = {name for name, kind in kinds.items() if kind in ("id", "category")} - self.derived.keys()
         try:
-            return Expression(text, kinds, self.events.zone or "UTC")
+            return Expression(text, kinds, self.events.zone or "UTC", keys)
         except SpecError as error:
             raise SpecError(f"{key}: {error}") from None
 

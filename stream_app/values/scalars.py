@@ -12,13 +12,13 @@ from uuid import UUID
 import numpy as np
 from msgspec import UNSET
 
+from stream_app.expressions.syntax import WHOLE_FLOAT
 from stream_app.spec.input import Input
 from stream_app.values.numbers import NUMBERS, PLAIN, number_of
 
 MAX_KEY_BYTES = 1024
 BLANKS = " \t\r\n"
 DAMAGED_ID = r"^[0-9]+([.,][0-9]+)?[Ee]\+[0-9]+$"
-WHOLE_FLOAT = r"(-?[0-9]+)\.0+"  # how pandas writes the ids of a column that has gaps
 BOOLS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], 1.0)
 BOOLS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], 0.0)
 

@@ -65,6 +65,7 @@ EVENT = {"at": "02/03/2024 10:00", "card": "7.0", "DeviceType": "phone", "amount
 
 
 def train(folder, spec=SPEC, data=None, **options):
+    folder.mkdir(exist_ok=True)
     PAST.write_csv(folder / "past.csv", separator=";")
     with warnings.catch_warnings(action="ignore"):
         data = data or folder / "past.csv"
@@ -177,3 +178,23 @@ def test_a_line_that_is_no_record_costs_standard_input_one_reject(junk, place, t
     assert ran.returncode == 0, ran.stderr
     assert [json.loads(line)["payments"] for line in ran.stdout.splitlines()] == [0, 1]
     assert [json.loads(line)["line"] for line in ran.stderr.splitlines() if line[:1] == b"{"] == [place + 1]
+
+
+def test_training_notes_how_often_a_field_that_only_history_reads_was_there(tmp_path):
+    assert train(tmp_path, LATER).model.profile.fields == {"declined": 1.0}
+
+
+def test_a_string_in_sql_matches_the_category_that_was_written_the_same_way():
+    spec = """
+    events = { time = "at" }
+    fields = { version = "category", note = "text" }
+    [derived]
+    equal = "version = '2.0'"
+    listed = "version not in ('2.00', '3.1')"
+    free = "trim(note) = '2.0'"
+    """
+    versions = ["2.0", "2", "3.1", "3.10"]
+    rows = hitherto.replay(pl.DataFrame({"at": [1.7e9] * 4, "version": versions, "note": versions}), spec)
+    assert rows["equal"].to_list() == [True, True, False, False]
+    assert rows["listed"].to_list() == [False, False, False, True]
+    assert rows["free"].to_list() == [True, False, False, False]
