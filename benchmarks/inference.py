@@ -23,9 +23,9 @@ from stream_app.columns import Columns, concat, length, take
 from stream_app.engine import Engine, History, Sequencer, derive
 from stream_app.messages import Decoder, encode_scores
 from stream_app.model import Model, Thresholds, model_frame, save_model
+from stream_app.observe.observer import Observer
 from stream_app.scorer import Scorer
 from stream_app.spec import Spec
-from stream_app.web.observer import Observer
 from training.pipeline import Recipe
 from training.replay import read_events, replay
 

@@ -13,7 +13,7 @@ from stream_app.errors import HithertoError
 PANELS = {
     "Try it": ["demo", "simulate"],
     "Files": ["init", "replay", "train", "audit", "score", "revise"],
-    "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "monitor"],
+    "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "resume", "monitor"],
 }
 _LINKS = "tcp://", "udp://", "sctp://"
 

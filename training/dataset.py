@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_app.columns import LABEL, LABEL_TIME, TIME, Columns, Text, concat, length, take
 from stream_app.errors import InputError, SpecError
+from stream_app.model.drift import profiled
 from stream_app.spec import Spec, Time
 from stream_app.values.times import format_times, times_from_text
 
@@ -60,7 +61,7 @@ def collect(batches: Iterable[Columns], spec: Spec, since: float, until: float) 
     for rows in batches:
         if LABEL not in rows:
             raise InputError(f"the input has no column {spec.events.label!r}, which events.label names")
-        part = {name: rows[name] for name in (*spec.model.inputs, TIME, LABEL, LABEL_TIME) if name in rows}
+        part = {name: rows[name] for name in (*profiled(spec), TIME, LABEL, LABEL_TIME) if name in rows}
         if spec.model.amount:
             part[AMOUNT] = rows[spec.model.amount]
         if spec.audit.account:

@@ -28,6 +28,9 @@ def monitor(
     min_agreement: Annotated[
         float, typer.Option(min=0, max=1, help="The share of decisions on which the shadow must agree.")
     ] = 0.95,
+    min_alerts_kept: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of live alerts that the shadow must raise too.")
+    ] = 0.5,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
     """Compare live scores, features, precision and recall with training. Exits 1 past a limit."""
@@ -44,7 +47,7 @@ def monitor(
         wait = Duration(mature_after) if mature_after else loaded.spec.events.label_delay
     except ValueError as error:
         raise InputError(f"--mature-after: {error}") from None
-    limits = Limits(max_psi, max_drop, min_agreement)
+    limits = Limits(max_psi, max_drop, min_agreement, min_alerts_kept)
     report = asyncio.run(inspect(cluster, topics, loaded, last, wait.us if wait else None, limits))
     if as_json:
         print(json.dumps(asdict(report) | {"drift": [shift._asdict() for shift in report.drift]}, indent=2))
@@ -86,9 +89,8 @@ def _show(report: "Report") -> None:
         console.print(quality)
     if shadow := report.shadow:
         console.print(
-            f"Shadow: the same decision on {shadow.agreement:.2%} of {shadow.rows:,} rows; "
-            f"{shadow.only_shadow_alerts:,} alerts added, {shadow.only_live_alerts:,} dropped, "
-            f"{shadow.failed:,} failures"
+            f"Shadow, on {shadow.rows:,} rows: {shadow.only_shadow_alerts:,} alerts added, "
+            f"{shadow.only_live_alerts:,} dropped, {shadow.shared_alerts:,} kept; {shadow.failed:,} failures"
         )
     for note in report.notes:
         console.print(f"Not checked: {note}", soft_wrap=True)

@@ -29,7 +29,7 @@ def send(
 
     from stream_app.columns import STREAM, take
     from stream_app.spec import FRAUDS, TRANSACTIONS, load_spec
-    from stream_app.worker.layout import ROLES
+    from stream_app.worker.layout import ROLES, find_layout
     from training.files.rejects import Rejects
     from training.replay import read_events
     from training.send import publish
@@ -38,6 +38,8 @@ def send(
         raise InputError("--rate must be above zero and below a billion")
     loaded = load_spec(spec)
     topics.check([*loaded.streams, *ROLES])
+    if layout := asyncio.run(find_layout(cluster, topics)):
+        topics = layout.topics
     with Rejects(beside=topics.app) as rejects:
         batches = read_events(files, loaded, references_of(reference), rejects=rejects, reports=reports)
         if not reports:

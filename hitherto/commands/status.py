@@ -17,7 +17,7 @@ def status(
     topics: Topics,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show an app's lag, shard owners, model and state size. Exit 1 if it is not scoring."""
+    """Show an app's lag, shard owners, model and state size. Exit 1 on a problem or an alarm."""
     import asyncio
 
     import msgspec
@@ -33,8 +33,8 @@ def status(
         print(msgspec.json.encode(found).decode())
     else:
         _show(found)
-    if found.problems:
-        raise CheckFailed("; ".join(found.problems))
+    if found.codes:
+        raise CheckFailed("; ".join([*found.problems, *found.alarms]))
 
 
 def _show(found: "Status") -> None:

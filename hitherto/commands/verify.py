@@ -80,7 +80,8 @@ async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: P
 def _limits(report: "Report") -> list[str]:
     notes = {
         f"The journal's start has expired: checked entries {report.first_entry} to {report.entries - 1}, "
-        "from a checkpoint.": report.first_entry,
+        "from a checkpoint.": report.first_entry != (report.resumed_at or 0),
+        f"Entries before {report.resumed_at}, where `resume` ran, were not checked.": report.resumed_at,
         f"{report.pending:,} transactions were still waiting to be scored.": report.pending,
         f"{report.expired:,} outcomes have expired from their topic and were not checked.": report.expired,
     }

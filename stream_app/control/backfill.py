@@ -19,15 +19,16 @@ from stream_app.control.status import members
 from stream_app.errors import InputError
 from stream_app.kafka.clients import open_producer, patience
 from stream_app.kafka.cluster import Cluster
-from stream_app.kafka.topics import Topic, Topics, ensure_topics
-from stream_app.spec import Spec
+from stream_app.kafka.topics import MIN_MESSAGE_BYTES, Topic, Topics, ensure_topics
+from stream_app.spec import Spec, require_servable
 from stream_app.worker.commands import digest_of, require_open_to_backfill
+from stream_app.worker.journal import history_fields
 from stream_app.worker.layout import COMMANDS, definitions_of, find_layout, require_same_history
 from stream_app.worker.reader import Reader
 from stream_app.worker.records import Backfill, Loaded, dump
 
-CHUNK_BYTES = 500_000
-IN_FLIGHT = 8
+CHUNK_BYTES = MIN_MESSAGE_BYTES - 1000
+IN_FLIGHT = 16
 ANSWER_S = 60
 
 
@@ -41,6 +42,7 @@ async def load_history(
     cluster: Cluster, topics: Topics, spec: Spec, job: str, batches: Iterable[Columns], until: float | None
 ) -> Result:
     """Load the events before `until`. The same `job` must always stand for the same events."""
+    require_servable(spec)
     loaded = await _progress(cluster, topics, spec, job)
     if loaded.done:
         return Result(loaded.rows, loaded.rows, True)
@@ -93,9 +95,7 @@ async def _progress(cluster: Cluster, topics: Topics, spec: Spec, job: str) -> L
 
 def _history(spec: Spec, batches: Iterable[Columns], until: float | None, skip: int) -> Iterator[Columns]:
     """Only what history is built from: no label, and no field that it does not read."""
-    read = spec.closure([*spec.joins, *spec.history])
-    keys = {name for join in spec.joins.values() for name in join.key}
-    wanted = {TIME, AT, STREAM, spec.events.id, *read, *keys}
+    wanted = {TIME, AT, STREAM, *history_fields(spec)}
     for batch in batches:
         batch = {name: column for name, column in batch.items() if name in wanted}
         if until is not None:

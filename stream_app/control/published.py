@@ -9,8 +9,10 @@ from aiokafka import TopicPartition
 
 from stream_app.messages import Source
 from stream_app.spec import TRANSACTIONS
+from stream_app.worker.envelopes import carried
 from stream_app.worker.layout import Layout
 from stream_app.worker.reader import Reader, Record
+from stream_app.worker.records import Offsets
 
 ROW = np.dtype([("source", "i8"), ("hash", "i8"), ("partition", "i4"), ("offset", "i8")])
 NONE = np.empty(0, ROW)
@@ -33,10 +35,11 @@ class Published:
         self.unreadable: list[tuple[TopicPartition, int]] = []
         self._truncated: set[TopicPartition] = set()
 
-    async def read(self, reader: Reader, advance: Callable[[float], None]) -> None:
+    async def read(self, reader: Reader, advance: Callable[[float], None], since: Offsets) -> None:
         parts = defaultdict(list)
         for partition in self._layout.partitions(self._role):
-            if start := await reader.start(partition):
+            wanted = since.get(partition.topic, {}).get(partition.partition, 0)
+            if (start := max(wanted, await reader.start(partition))) > wanted:
                 self._truncated.add(partition)
             async for records in reader.read(partition, start, await reader.end(partition, committed=False)):
                 for (topic, number), rows in self._reduce(partition, records).items():
@@ -47,6 +50,13 @@ class Published:
             joined = np.concatenate(arrays)
             self.rows[source] = joined[np.argsort(joined["source"], kind="stable")]
         self._offsets = {source: rows["source"].copy() for source, rows in self.rows.items()}
+
+    def discard(self, source: TopicPartition, hashes: np.ndarray) -> None:
+        """Take out one outcome for each of these hashes."""
+        if source in self.rows:
+            found, first = np.unique(self.rows[source]["hash"], return_index=True)
+            self.rows[source] = np.delete(self.rows[source], first[np.isin(found, hashes)])
+            self._offsets[source] = self.rows[source]["source"].copy()
 
     def offsets(self, source: TopicPartition) -> np.ndarray:
         return self._offsets.get(source, NONE["source"])
@@ -73,6 +83,7 @@ class Published:
             except (msgspec.DecodeError, ValueError):
                 self.unreadable.append((partition, record.offset))
                 continue
-            row = source.offset, hash((record.key, record.value)), partition.partition, record.offset
+            headers = carried(record.headers) if record.headers else b""
+            row = source.offset, hash((record.key, headers, record.value)), partition.partition, record.offset
             rows[source.topic, source.partition].append(row)
         return rows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
-from stream_app.columns import Columns, decode, length
+from stream_app.columns import Columns, length
 from stream_app.engine import History, join, pack
 from stream_app.errors import CheckFailed
 from stream_app.packed import pairs_in
@@ -42,7 +42,7 @@ async def replayed(layout: Layout, spec: Spec, entries: int) -> AsyncIterator[tu
                     raise CheckFailed(f"the journal has entry {entry.number} where {expected} should be")
                 expected = entry.number + 1
                 replicas = replicas or await _replicas(layout, spec, entry.number, stack)
-                events = decode(entry.events)
+                events = journal.events_of(entry, spec)
                 priors = [
                     _advance(replica, events) for replica in replicas if replica.entries <= entry.number
                 ]

@@ -1,12 +1,20 @@
 """An app's health, read from Kafka alone."""
 
+import asyncio
+
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from msgspec import Struct
 
-from stream_app.worker.layout import COMMANDS, HISTORY, INTAKE, Layout
+from stream_app.kafka.clients import patience
+from stream_app.observe.flow import FlowMeter
+from stream_app.observe.health import ALARMS, Facts, problems_of
+from stream_app.observe.recent import Sampler
+from stream_app.worker.faults import faults_of
+from stream_app.worker.layout import HISTORY, INTAKE, Layout
 from stream_app.worker.overrides.assignment import roles_in
 from stream_app.worker.reader import Reader
-from stream_app.worker.records import CHECKPOINT_KEY, Checkpoint, Position, Serving, load
+
+LOOK_S = 0.5
 
 
 class Member(Struct):
@@ -33,11 +41,13 @@ class Status(Struct):
     workers: list[str]
     intake: Place
     shards: list[ShardStatus]
-    lag: dict[str, int]  # offsets not yet journalled, by input topic
+    lag: dict[str, int]  # records not yet journalled, by input topic
     entries: int
     unscored_entries: int
     backfilled_events: int
-    problems: list[str]
+    problems: list[str]  # why input is not being scored
+    alarms: list[str]  # what is wrong with the input that is
+    codes: list[str]  # of both
 
 
 async def members(layout: Layout) -> list[Member]:
@@ -52,55 +62,51 @@ async def members(layout: Layout) -> list[Member]:
 
 
 async def status_of(layout: Layout) -> Status:
-    group = await members(layout)
-
-    def place(role: str, number: int) -> tuple[str | None, list[str]]:
-        partition = layout.partition(role, number)
-        owner = next((member.name for member in group if partition in member.active), None)
-        return owner, [member.name for member in group if partition in member.standby]
-
-    async with Reader(layout.cluster) as reader:
-        # Read backwards along the path of an event, so that no stage seems ahead of the one that feeds it.
-        next_turns = await layout.next_turns(reader)
-        stored = [await reader.latest(partition, CHECKPOINT_KEY) for partition in layout.partitions(HISTORY)]
-        position = await layout.position(reader) or Position(Serving(""))
-        lag = {topic: await _lag(reader, topic, position) for topic in position.offsets}
-    checkpoints: list[Checkpoint] = [load(value, Checkpoint) if value else Checkpoint() for value in stored]
-    shards = [
-        ShardStatus(
-            *place(HISTORY, number), position.entries - saved.entries, saved.state_keys, saved.state_bytes
-        )
-        for number, saved in enumerate(checkpoints)
-    ]
-    intake = Place(*place(INTAKE, 0))
-
-    problems = []
-    if not group:
-        problems.append("no worker is running")
-    elif not all(stage.owner for stage in (intake, *shards)):
-        problems.append("the workers are rebalancing")
-    if position.backfilling:
-        problems.append("live input is waiting for a backfill to finish; if it was interrupted, run it again")
-    if not lag.get(layout.topics[COMMANDS]):
-        lag.pop(layout.topics[COMMANDS], None)
+    """If anything waits, watch until it has moved or has stood for long enough to be a problem."""
+    stages = [layout.partition(INTAKE), *layout.partitions(HISTORY)]
+    async with patience("reading the app's status"), Reader(layout.cluster) as reader:
+        checkpoints = [await layout.checkpoint(reader, shard) for shard in range(layout.shards)]
+        faults = await faults_of(layout, reader, await layout.position(reader), deep=True)
+        meter = FlowMeter(layout, reader)
+        flow = first = await meter.look()
+        while True:
+            group = await members(layout)
+            intake, *places = [_place(group, partition) for partition in stages]
+            unowned = not all(place.owner for place in (intake, *places))
+            facts = Facts(flow, faults=faults, workers=len(group), unowned=unowned)
+            if problems_of(facts) or all(wait.since > first.at for wait in flow.waits):
+                break
+            await asyncio.sleep(LOOK_S)
+            flow = await meter.look()
+        position = flow.position
+        recent = await Sampler(reader, layout.topics, layout.counts).look(position.offsets, None)
+    found = problems_of(facts._replace(recent=recent))
     return Status(
         app=layout.topics.app,
         model=position.serving.model[:12] or None,
         shadow=position.serving.shadow and position.serving.shadow[:12],
         workers=[member.name for member in group],
         intake=intake,
-        shards=shards,
-        lag=lag,
+        shards=[
+            ShardStatus(
+                place.owner,
+                place.standbys,
+                position.entries - saved.entries,
+                saved.state_keys,
+                saved.state_bytes,
+            )
+            for place, saved in zip(places, checkpoints, strict=True)
+        ],
+        lag=flow.lag,
         entries=position.entries,
-        unscored_entries=sum(len(range(turn, position.turns, layout.shards)) for turn in next_turns),
+        unscored_entries=flow.unscored_entries,
         backfilled_events=sum(loaded.rows for loaded in position.backfills.values()),
-        problems=problems,
+        problems=[problem.message for problem in found if problem.code not in ALARMS],
+        alarms=[problem.message for problem in found if problem.code in ALARMS],
+        codes=list(dict.fromkeys(problem.code for problem in found)),
     )
 
 
-async def _lag(reader: Reader, topic: str, position: Position) -> int:
-    total = 0
-    for partition in await reader.partitions(topic):
-        read = position.offsets[topic].get(partition.partition, 0)
-        total += max(0, await reader.end(partition) - read)
-    return total
+def _place(group: list[Member], partition: tuple[str, int]) -> Place:
+    owner = next((member.name for member in group if partition in member.active), None)
+    return Place(owner, [member.name for member in group if partition in member.standby])

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import compress
+from itertools import compress, repeat
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -14,11 +14,12 @@ from stream_app.control.published import Published
 from stream_app.control.recorded import replayed
 from stream_app.errors import CheckFailed
 from stream_app.spec import TRANSACTIONS, Spec
-from stream_app.worker.layout import COMMANDS, REJECTS, SCORES, Layout
+from stream_app.worker.faults import faults_of
+from stream_app.worker.layout import COMMANDS, INTAKE, REJECTS, SCORES, Layout
 from stream_app.worker.library import Library
 from stream_app.worker.outcomes import Scored, score
 from stream_app.worker.reader import Reader, describe
-from stream_app.worker.records import Offsets, Position
+from stream_app.worker.records import Offsets, Position, Resumed
 
 EXAMPLES = 5  # of each kind of finding
 FINDINGS = ("missing", "repeated", "differing", "unexpected")
@@ -34,6 +35,7 @@ class Report(Struct):
     pending: int = 0  # journalled, and not yet scored
     expired: int = 0  # outcomes that retention has deleted
     first_entry: int | None = None  # above 0 if the journal's start has expired
+    resumed_at: int | None = None  # the entry at which `resume` last moved an input; none before is checked
     entries: int = 0
     models: list[str] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
@@ -53,13 +55,20 @@ async def verify_app(
     async with Reader(layout.cluster) as reader:
         next_turns = await layout.next_turns(reader)
         position = await recorded_position(layout)
-        check = _Check(layout, reader, position)
-        await check.scores.read(reader, advance)
-        await check.rejects.read(reader, advance)
+        if faults := await faults_of(layout, reader, position, deep=True):
+            raise CheckFailed(faults[0])
+        check, resumed = _Check(layout, reader, position), position.resumed or Resumed(0, [], {}, {})
+        await check.scores.read(reader, advance, resumed.outcomes)
+        await check.rejects.read(reader, advance, resumed.outcomes)
 
         spec = library.model(position.serving.model).spec
         async for entry, events, prior in replayed(layout, spec, position.entries):
-            check.begin(entry.number, entry.starts)
+            if entry.number < resumed.entry:  # its offsets may have been used again since
+                turns = resumed.next_turns
+                if entry.turn is not None and turns and entry.turn >= turns[entry.turn % layout.shards]:
+                    check.set_aside(score(library.scorer(entry.serving), entry, events, prior))
+                continue
+            check.begin(entry.number, entry.starts if entry.number > resumed.entry else resumed.inputs)
             check.note_journalled(spec, events)
             if entry.turn is None:
                 continue
@@ -69,10 +78,13 @@ async def verify_app(
             scorer = library.scorer(entry.serving)
             if scorer.model.id not in check.report.models:
                 check.report.models.append(scorer.model.id)
-            scored = score(scorer, events, prior, entry.keys)
+            scored = score(scorer, entry, events, prior)
             await check.compare(scored)
             on_scored(scorer.model.spec, scored.rows)
             advance(len(entry.keys))
+        check.report.resumed_at = resumed.entry if position.resumed else None
+        if resumed.entry == position.entries:
+            check.begin(resumed.entry, resumed.inputs)
         await check.account_for_the_rest()
     return check.report
 
@@ -81,7 +93,7 @@ async def recorded_position(layout: Layout) -> Position:
     async with Reader(layout.cluster) as reader:
         if position := await layout.position(reader):
             return position
-    raise CheckFailed(f"app {layout.topics.app} has recorded nothing yet")
+    raise CheckFailed(f"{layout.topics[INTAKE]} is empty: the app has recorded nothing yet, or has lost it")
 
 
 class _Check:
@@ -94,7 +106,7 @@ class _Check:
 
     def begin(self, entry: int, starts: Offsets) -> None:
         if self.report.first_entry is None:
-            self.report.first_entry, self._starts = entry, starts if entry else {}
+            self.report.first_entry, self._starts = entry, starts
 
     def note_journalled(self, spec: Spec, events: Columns) -> None:
         if OFFSET not in events:  # backfilled, so there is no input record
@@ -105,8 +117,12 @@ class _Check:
             for number in np.unique(partitions).tolist():
                 self._journalled[TopicPartition(topic, int(number))].append(offsets[partitions == number])
 
+    def set_aside(self, scored: Scored) -> None:
+        for source, rows, _ in self._by_source(scored.rows):
+            self.scores.discard(source, _hashes(scored)[rows])
+
     async def compare(self, scored: Scored) -> None:
-        hashes = np.array(list(map(hash, zip(scored.keys, scored.messages, strict=True))), np.int64)
+        hashes = _hashes(scored)
         for source, rows, offsets in self._by_source(scored.rows):
             first, found = self._expect(self.scores, self.rejects, source, offsets)
             if not found.any():
@@ -199,7 +215,17 @@ class _Check:
                 del message["features"]
         names = list(messages[0] | messages[-1])
         unequal = [repr(messages[0].get(name, ...)) != repr(messages[-1].get(name, ...)) for name in names]
-        return ", ".join(map(ascii, compress(names, unequal))) or "its Kafka key, or how it is written"
+        return (
+            ", ".join(map(ascii, compress(names, unequal)))
+            or "its Kafka key or headers, or how it is written"
+        )
+
+
+def _hashes(scored: Scored) -> np.ndarray:
+    keys, headers = scored.envelopes
+    return np.array(
+        list(map(hash, zip(keys, headers or repeat(b""), scored.messages, strict=False))), np.int64
+    )
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

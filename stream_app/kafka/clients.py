@@ -8,9 +8,10 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
+from stream_app.kafka.client import Client
 from stream_app.kafka.cluster import Cluster, ConnectionFailed
 
-BATCH_BYTES = 512 * 1024
+BATCH_BYTES = 256 * 1024  # under the smallest max.message.bytes that an app accepts
 STALL_TIMEOUT_S = 60
 CLOSE_TIMEOUT_S = 2
 
@@ -19,6 +20,7 @@ CLOSE_TIMEOUT_S = 2
 async def open_producer(cluster: Cluster, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
     """An idempotent producer: its retries neither repeat nor reorder records."""
     producer = AIOKafkaProducer(**cluster.client_options(), enable_idempotence=True, **options)
+    Client.adopt(producer.client, cluster)
     try:
         await producer.start()
         yield producer
@@ -32,6 +34,7 @@ async def open_reader(cluster: Cluster, **options: Any) -> AsyncIterator[AIOKafk
     """A consumer of committed records that belongs to no group."""
     settings = {"isolation_level": "read_committed", "auto_offset_reset": "earliest", "fetch_max_wait_ms": 50}
     consumer = AIOKafkaConsumer(**cluster.client_options(), enable_auto_commit=False, **settings | options)
+    Client.adopt(consumer._client, cluster)
     try:
         await consumer.start()
         yield consumer

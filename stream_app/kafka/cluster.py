@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from aiokafka.admin import AIOKafkaAdminClient
 
 CONNECT_TIMEOUT_S = 8
+REQUEST_TIMEOUT_S = 10
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):(\d{1,5})")
 
@@ -38,6 +39,7 @@ class Cluster:
     sasl_username: str | None = None
     sasl_password: str | None = field(default=None, repr=False)
     sasl_plaintext: bool = False
+    known: list[tuple[str, int]] = field(default_factory=list, repr=False, compare=False)  # brokers last seen
 
     def __post_init__(self) -> None:
         for server in self.servers:
@@ -58,6 +60,11 @@ class Cluster:
     @property
     def servers(self) -> list[str]:
         return [server.strip() for server in self.broker.split(",")]
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        parts = [server.rpartition(":") for server in self.servers]
+        return [(host.strip("[]"), int(port)) for host, _, port in parts]
 
     @property
     def faust_url(self) -> str:
@@ -99,7 +106,8 @@ class Cluster:
 
     def client_options(self) -> dict[str, Any]:
         """Keyword arguments for any aiokafka client."""
-        return {"bootstrap_servers": self.servers, **self.security_options()}
+        timeout = {"request_timeout_ms": REQUEST_TIMEOUT_S * 1000}
+        return {"bootstrap_servers": self.servers, **timeout, **self.security_options()}
 
     async def check(self) -> None:
         """Raise `ConnectionFailed` with the cause unless a broker lets us in.
@@ -107,7 +115,8 @@ class Cluster:
         aiokafka's own start-up reports a wrong password and a closed port in the same words.
         """
         failures = []
-        for attempt in asyncio.as_completed([self._failure(server) for server in self.servers]):
+        addresses = dict.fromkeys([*self.addresses, *self.known])
+        for attempt in asyncio.as_completed([self._failure(*address) for address in addresses]):
             if not (failure := await attempt):
                 return
             failures.append(failure)
@@ -118,23 +127,25 @@ class Cluster:
         """A started admin client, after `check`."""
         from aiokafka.admin import AIOKafkaAdminClient
 
+        from stream_app.kafka.client import Client
+
         await self.check()
         client = AIOKafkaAdminClient(**self.client_options())
+        Client.adopt(client._client, self)
         try:
             await client.start()
             yield client
         finally:
             await client.close()
 
-    async def _failure(self, server: str) -> str | None:
+    async def _failure(self, host: str, port: int) -> str | None:
         from aiokafka import errors
         from aiokafka.conn import create_conn
         from aiokafka.protocol.metadata import MetadataRequest
 
-        host, _, port = server.rpartition(":")
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                connection = await create_conn(host.strip("[]"), int(port), **self.security_options())
+                connection = await create_conn(host, port, **self.security_options())
                 try:
                     await connection.send(MetadataRequest([]))
                 finally:
@@ -157,4 +168,4 @@ class Cluster:
             cause = f"the broker closed our {protocol} connection; check the TLS and SASL options"
         except OSError as error:
             cause = str(error)
-        return f"{server}: {cause}"
+        return f"{host}:{port}: {cause}"

@@ -1,4 +1,4 @@
-"""A real single-node Apache Kafka on loopback, for development and tests. Needs Java 17+ and Maven."""
+"""Real Apache Kafka on loopback, for development and tests. Needs Java 17+ and Maven."""
 
 import base64
 import hashlib
@@ -12,7 +12,9 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Self
 
 from stream_app.errors import HithertoError
 
@@ -21,7 +23,6 @@ POM = Path(__file__).with_name("pom.xml")
 START_TIMEOUT_S = 120
 
 SETTINGS = {
-    "node.id": 1,
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
@@ -29,14 +30,6 @@ SETTINGS = {
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
     "log.cleaner.backoff.ms": 1000,
-    # One node cannot replicate, and few partitions start faster.
-    "offsets.topic.replication.factor": 1,
-    "offsets.topic.num.partitions": 1,
-    "transaction.state.log.replication.factor": 1,
-    "transaction.state.log.min.isr": 1,
-    "transaction.state.log.num.partitions": 1,
-    "share.coordinator.state.topic.replication.factor": 1,
-    "share.coordinator.state.topic.min.isr": 1,
     # After a crash the node must wait out its own previous session.
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 4000,
@@ -67,10 +60,11 @@ def jars() -> Path:
     return folder
 
 
-def java(main_class: str, *arguments: str) -> list[str]:
-    """The command line that runs one of Kafka's classes."""
-    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    return [_program("java"), "-Xmx1g", quiet, "-cp", f"{jars()}/*", main_class, *arguments]
+def java(main_class: str, *arguments: str, frugal: bool = True) -> list[str]:
+    """The command line that runs one of Kafka's classes. A `frugal` one starts sooner and runs slower."""
+    options = ["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    options += ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"] * frugal
+    return [_program("java"), *options, "-cp", f"{jars()}/*", main_class, *arguments]
 
 
 class LocalBroker:
@@ -95,9 +89,12 @@ class LocalBroker:
         self.address = f"{HOST}:{self.ports['PLAINTEXT']}"
         self.folder = folder
         self.process: subprocess.Popen[bytes] | None = None
+        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self._format_options = format_options
-        self._settings = {
+        self.settings: dict[str, object] = {
             **SETTINGS,
+            **_replication(1),
+            "node.id": 1,
             "log.dirs": folder / "data",
             "controller.quorum.voters": f"1@{HOST}:{self.ports['CONTROLLER']}",
             "listeners": ",".join(f"{name}://{HOST}:{port}" for name, port in self.ports.items()),
@@ -105,7 +102,7 @@ class LocalBroker:
             **(settings or {}),
         }
 
-    def __enter__(self) -> "LocalBroker":
+    def __enter__(self) -> Self:
         self.start()
         return self
 
@@ -114,24 +111,30 @@ class LocalBroker:
 
     def start(self) -> None:
         """Start the node, and return once it accepts connections."""
+        self.launch()
+        self.wait()
+
+    def launch(self) -> None:
         if self._listening():
             raise BrokerUnavailable(f"cannot start Kafka: {self.address} is already in use")
         self.folder.mkdir(parents=True, exist_ok=True)
-        properties, log = self.folder / "server.properties", self.folder / "broker.log"
-        properties.write_text("".join(f"{key}={value}\n" for key, value in self._settings.items()))
+        properties = self.folder / "server.properties"
+        properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
         if not (self.folder / "data").exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            options = [f"--cluster-id={cluster_id}", f"--config={properties}", *self._format_options]
+            options = [f"--cluster-id={self.cluster_id}", f"--config={properties}", *self._format_options]
             _run("format Kafka's storage", java("kafka.tools.StorageTool", "format", *options))
-        with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                java("kafka.Kafka", str(properties)), stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
+        has_peers = "," in str(self.settings["controller.quorum.voters"])
+        command = java("kafka.Kafka", str(properties), frugal=has_peers)
+        with (self.folder / "broker.log").open("ab") as output:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def wait(self) -> None:
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not self._listening():
-                if self.process.poll() is not None or time.monotonic() > deadline:
-                    raise BrokerUnavailable(f"Kafka did not start:\n{log.read_text()[-2000:]}")
+                if not self.process or self.process.poll() is not None or time.monotonic() > deadline:
+                    log = (self.folder / "broker.log").read_text()
+                    raise BrokerUnavailable(f"Kafka did not start:\n{log[-2000:]}")
                 time.sleep(0.1)
         except BaseException:
             self.stop()
@@ -153,6 +156,48 @@ class LocalBroker:
             return probe.connect_ex((HOST, self.ports["PLAINTEXT"])) == 0
 
 
+class LocalCluster:
+    """Nodes that replicate to each other, numbered from 1. The options are those of each `LocalBroker`."""
+
+    def __init__(self, folder: Path, size: int = 3, port: int | None = None, **options: Any) -> None:
+        self.nodes = {
+            number: LocalBroker(folder / str(number), port and port + number - 1, **options)
+            for number in range(1, size + 1)
+        }
+        self.address = ",".join(node.address for node in self.nodes.values())
+        voters = ",".join(f"{n}@{HOST}:{node.ports['CONTROLLER']}" for n, node in self.nodes.items())
+        for number, node in self.nodes.items():
+            node.cluster_id = self.nodes[1].cluster_id
+            node.settings |= {"node.id": number, "controller.quorum.voters": voters, **_replication(size)}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as started:
+            for node in self.nodes.values():  # none is ready until most are running
+                started.callback(node.stop)
+                node.launch()
+            for node in self.nodes.values():
+                node.wait()
+            self._started = started.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._started.close()
+
+
+def _replication(nodes: int) -> dict[str, int]:
+    """For Kafka's own topics. Few partitions start faster, and one for each node spreads the coordinators."""
+    replicas = min(nodes, 3)
+    return {
+        "offsets.topic.replication.factor": replicas,
+        "offsets.topic.num.partitions": nodes,
+        "transaction.state.log.replication.factor": replicas,
+        "transaction.state.log.min.isr": max(1, replicas - 1),
+        "transaction.state.log.num.partitions": nodes,
+        "share.coordinator.state.topic.replication.factor": replicas,
+        "share.coordinator.state.topic.min.isr": 1,
+    }
+
+
 def _program(name: str) -> str:
     if path := shutil.which(name):
         return path
@@ -165,19 +210,17 @@ def _run(purpose: str, command: list[str], cwd: str | None = None) -> None:
         raise BrokerUnavailable(f"could not {purpose}:\n{result.stdout[-2000:]}")
 
 
-def main(port: int = 9092) -> None:
-    """Run a broker in the foreground until it is interrupted, then delete its data."""
+def main(port: int = 9092, size: int = 1) -> None:
+    """Run brokers on consecutive ports in the foreground until interrupted, then delete their data."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="hitherto-kafka-") as folder,
-            LocalBroker(Path(folder), port) as broker,
+            LocalCluster(Path(folder), size, port) as kafka,
         ):
-            print(
-                f"Kafka is listening on {broker.address}. Ctrl-C stops it and deletes its data.", flush=True
-            )
-            assert broker.process
-            sys.exit(f"error: Kafka exited with status {broker.process.wait()}")
+            print(f"Kafka is listening on {kafka.address}. Ctrl-C stops it and deletes its data.", flush=True)
+            statuses = [node.process.wait() for node in kafka.nodes.values() if node.process]
+            sys.exit(f"error: Kafka exited with status {statuses[0]}")
     except BrokerUnavailable as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """An app's topics: what they are called, and creating those that are missing."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,10 +15,14 @@ if TYPE_CHECKING:
 
     from stream_app.spec import Spec
 
+log = logging.getLogger(__name__)
+
 LEGAL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 MAX_REPLICAS = 3
 WEEK_MS = 7 * 24 * 3600 * 1000
 LEADER_TIMEOUT_S = 30
+UNCLEAN, MESSAGE_BYTES = "unclean.leader.election.enable", "max.message.bytes"
+MIN_MESSAGE_BYTES = 300_000  # the longest text of an input record must fit in a record of state
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,12 @@ class Topic:
     partitions: int = 1
     compact: bool = False
     retention_ms: int = WEEK_MS
-    config: Mapping[str, str] = field(default_factory=dict)
+    tuning: Mapping[str, str] = field(default_factory=dict)
 
     def settings(self, replicas: int) -> dict[str, str]:
         cleanup = {"cleanup.policy": "compact"} if self.compact else {"retention.ms": str(self.retention_ms)}
-        return {"min.insync.replicas": str(max(1, replicas - 1)), **cleanup, **self.config}
+        safety = {"min.insync.replicas": str(max(1, replicas - 1)), UNCLEAN: "false"}
+        return {**safety, **cleanup, **self.tuning}
 
 
 def retention_ms(spec: "Spec") -> int:
@@ -76,15 +82,13 @@ async def ensure_topics(cluster: Cluster, wanted: Iterable[Topic]) -> dict[str, 
     """Create the missing topics, and return how many partitions each wanted topic really has.
 
     Topics that exist are left as they are, so an app whose topics were made by an administrator needs
-    no right to create any. A compacted topic holds state, so one that would expire it is refused.
+    no right to create any.
     """
     topics = list(wanted)
     async with cluster.admin() as admin:
         existing = await partition_counts(admin)
         if missing := [topic for topic in topics if topic.name not in existing]:
-            await _create(admin, missing)
-        if compacted := [topic.name for topic in topics if topic.compact and topic.name in existing]:
-            await _require_compaction(admin, compacted)
+            await _create(admin, missing, len(cluster.servers))
         for _ in range(LEADER_TIMEOUT_S * 20):
             counts = await partition_counts(admin)
             if all(counts.get(topic.name) for topic in topics):
@@ -93,29 +97,92 @@ async def ensure_topics(cluster: Cluster, wanted: Iterable[Topic]) -> dict[str, 
     raise ConnectionFailed(f"new topics did not appear within {LEADER_TIMEOUT_S} seconds")
 
 
-async def _create(admin: "AIOKafkaAdminClient", topics: list[Topic]) -> None:
-    from aiokafka.admin import NewTopic
-    from aiokafka.errors import TopicAlreadyExistsError, for_code
+async def checked_settings(cluster: Cluster, topics: list[Topic]) -> dict[str, dict[str, str]]:
+    """The settings in force on topics that a worker writes. Those that would lose its records are refused."""
+    from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+    from aiokafka.errors import for_code
 
-    replicas = min(MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
-    requests = [NewTopic(t.name, t.partitions, replicas, topic_configs=t.settings(replicas)) for t in topics]
-    by_name = {topic.name: topic for topic in topics}
-    for name, code, message in (await admin.create_topics(requests)).topic_errors:
-        if code not in (0, TopicAlreadyExistsError.errno):
-            topic = by_name[name]
-            settings = ", ".join(f"{key}={value}" for key, value in topic.settings(replicas).items())
+    async with cluster.admin() as admin:
+        replicas = await _replica_counts(admin)
+        (response,) = await admin.describe_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, topic.name) for topic in topics]
+        )
+    found = {}
+    for code, message, _, name, entries in response.resources:
+        if code:
             raise InputError(
-                f"cannot create topic {name} ({message or for_code(code).__name__}); "
+                f"could not check the settings of topic {name} ({message or for_code(code).__name__}): "
+                "give this user the right DescribeConfigs on it"
+            )
+        found[name] = {key: value for key, value, *_ in entries if value is not None}
+    for topic in topics:
+        name, settings = topic.name, found[topic.name]
+        if topic.compact and (policy := settings.get("cleanup.policy", "unknown")) != "compact":
+            raise InputError(f"topic {name} holds state: set cleanup.policy=compact, not {policy}")
+        if settings.get(UNCLEAN) == "true" and replicas.get(name, 1) > 1:
+            raise InputError(f"topic {name} may lose committed records: set {UNCLEAN}=false on it")
+        if int(settings.get(MESSAGE_BYTES, MIN_MESSAGE_BYTES)) < MIN_MESSAGE_BYTES:
+            raise InputError(f"topic {name} needs {MESSAGE_BYTES} of {MIN_MESSAGE_BYTES} or more")
+    if fragile := [n for n in found if replicas.get(n, 1) > 1 and found[n].get("min.insync.replicas") == "1"]:
+        log.warning(
+            "one lost disk can lose committed records: min.insync.replicas is 1", extra={"topics": fragile}
+        )
+    return found
+
+
+async def _replica_counts(admin: "AIOKafkaAdminClient") -> dict[str, int]:
+    return {
+        topic["topic"]: max((len(partition["replicas"]) for partition in topic["partitions"]), default=0)
+        for topic in await admin.describe_topics()
+    }
+
+
+async def _create(admin: "AIOKafkaAdminClient", topics: list[Topic], addresses: int) -> None:
+    """With three replicas, unless the cluster really is smaller: Kafka also counts brokers that are down.
+
+    Settings that a service refuses are left out, and `checked_settings` judges what is in force instead.
+    """
+    from aiokafka import errors
+
+    # ZooKeeper forgets a broker that is down, but the topics that it holds do not.
+    replicas, least = MAX_REPLICAS, max([addresses, *(await _replica_counts(admin)).values()])
+    refusals = errors.PolicyViolationError.errno, errors.InvalidConfigurationError.errno
+    for topic in topics:
+        refused: list[str] = []
+        while True:
+            wanted = {key: value for key, value in topic.settings(replicas).items() if key not in refused}
+            code, message = await _attempt(admin, topic, replicas, wanted)
+            if code == errors.InvalidReplicationFactorError.errno:
+                if replicas <= least:
+                    raise InputError(f"cannot give topic {topic.name} {replicas} replicas: is a broker down?")
+                replicas -= 1
+                continue
+            more = [
+                key
+                for key, value in wanted.items()
+                if code in refusals
+                and key != "cleanup.policy"
+                and (await _attempt(admin, topic, replicas, {key: value}, validate_only=True))[0] in refusals
+            ]
+            if not more:
+                break
+            refused += more
+        if refused and not code:
+            log.warning("Kafka refused some settings", extra={"topic": topic.name, "settings": refused})
+        if code not in (0, errors.TopicAlreadyExistsError.errno):
+            settings = ", ".join(f"{key}={value}" for key, value in wanted.items())
+            raise InputError(
+                f"cannot create topic {topic.name} ({message or errors.for_code(code).__name__}); "
                 f"ask an administrator for it, with {topic.partitions} partition(s) and {settings}"
             )
 
 
-async def _require_compaction(admin: "AIOKafkaAdminClient", names: list[str]) -> None:
-    from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+async def _attempt(
+    admin: "AIOKafkaAdminClient", topic: Topic, replicas: int, settings: dict[str, str], **options: bool
+) -> tuple[int, str | None]:
+    """Kafka's error code, and its message."""
+    from aiokafka.admin import NewTopic
 
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None}) for name in names]
-    for response in await admin.describe_configs(resources):
-        for _, _, _, name, entries in response.resources:
-            for _, policy, *_ in entries:
-                if policy != "compact":
-                    raise InputError(f"topic {name} holds state: set cleanup.policy=compact, not {policy}")
+    request = NewTopic(topic.name, topic.partitions, replicas, topic_configs=settings)
+    _, code, message = (await admin.create_topics([request], **options)).topic_errors[0]
+    return code, message

@@ -45,6 +45,7 @@ def encode_reject(
     offset: int | None,
     topic: str | None = None,
     cause: str | None = None,
+    limit: int = MAX_REJECT_BYTES,
 ) -> bytes:
     """A reject with the original payload: as text, or in Base64 where text cannot hold it."""
     source = {"partition": partition, "offset": offset} | ({"topic": topic} if topic else {})
@@ -52,9 +53,9 @@ def encode_reject(
     if payload is None:
         return _encode(message)
     text = payload.decode(errors="replace")
-    if text.encode() == payload and len(encoded := _encode(message | {"payload": text})) <= MAX_REJECT_BYTES:
+    if text.encode() == payload and len(encoded := _encode(message | {"payload": text})) <= limit:
         return encoded
-    room = (MAX_REJECT_BYTES - len(_encode(message)) - 100) // 4 * 3
+    room = (limit - len(_encode(message)) - 100) // 4 * 3
     message["payload_base64"] = b64encode(payload[:room]).decode()
     return _encode(message | ({"truncated": True} if len(payload) > room else {}))
 

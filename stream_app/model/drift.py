@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from stream_app.columns import Column, Columns, Text, length, take
+from stream_app.columns import Column, Columns, Text, length, missing, take
 from stream_app.jit import kernel
 from stream_app.model.frame import thin
 from stream_app.model.vocabulary import Vocabulary
@@ -23,6 +23,8 @@ _OWN_BINS = 20  # the commonest categories have a bin each; other known ones sha
 _KNOWN_VALUES = 2000
 _SMALLEST_SHARE = 1e-4  # an empty bin would make the index infinite
 _GROWING = ("count", "sum", "distinct", "seen", "min", "max", "since_first")
+_MIN_EXPECTED = 30  # values; chance alone could take away fewer
+_REMNANT = 0.1  # the share of them that is left, at most, of an input that has gone missing
 _STRETCHES = 64
 _SETTLED = 0.015  # the most that half of the sample may differ from the whole, in a history feature
 
@@ -36,9 +38,28 @@ class Distribution(Struct):
     steady: bool = True  # False for what moves by design, such as an all-history count or the weekday
     swings: list[tuple[int, float]] = []  # for stretches of so many training rows, their largest index
 
+    @property
+    def present(self) -> float:
+        return 1 - self.counts[-2] / (sum(self.counts) or 1)
+
 
 class Profile(Struct):
     distributions: dict[str, Distribution]  # the score, then each input
+    fields: dict[str, float] = {}  # for each of the `hidden_fields`, the share of rows that had it
+
+
+class Presence(NamedTuple):
+    """How many live rows have a value for an input or field, and the share that had one in training."""
+
+    name: str
+    rows: int
+    present: float
+    trained: float
+
+    @property
+    def vanished(self) -> bool:
+        expected = self.rows * self.trained
+        return expected >= _MIN_EXPECTED and self.present <= _REMNANT * expected
 
 
 class Shift(NamedTuple):
@@ -54,10 +75,22 @@ class Shift(NamedTuple):
     why: str
 
 
+def hidden_fields(spec: Spec) -> list[str]:
+    """The optional fields that reach the model only through features."""
+    read = spec.closure(spec.model.inputs) - set(spec.model.inputs)
+    return [name for name, field in spec.fields.items() if field.optional and name in read]
+
+
+def profiled(spec: Spec) -> list[str]:
+    return [*spec.model.inputs, *hidden_fields(spec)]
+
+
 def profile_of(spec: Spec, sample: Columns, scores: np.ndarray) -> Profile:
-    """`sample` holds the model's inputs, in time order."""
+    """`sample` holds the model's inputs, and any of its `hidden_fields`, in time order."""
+    inputs = spec.model.inputs
+    fields = {n: 1 - float(missing(sample[n]).mean()) for n in hidden_fields(spec) if n in sample}
     distributions = {_SCORE: Distribution([0] * (len(SCORE_EDGES) + 3), SCORE_EDGES)}
-    profile = Profile(distributions | {name: _bins(column) for name, column in sample.items()})
+    profile = Profile(distributions | {name: _bins(sample[name]) for name in inputs}, fields)
     scored, tally = sample | {_SCORE: scores}, Tally(profile)
     stretches = []
     for start, stop in pairwise(np.linspace(0, len(scores), _STRETCHES + 1, dtype=int)):
@@ -110,7 +143,10 @@ class Tally:
         self.rows = round(self.rows * factor)
 
     def shifts(self, limit: float = 0.25) -> list[Shift]:
-        """An alarm needs an index above `limit` by more than chance and the training rows' own swings."""
+        """An alarm needs an index above `limit` by more than chance and the training rows' own swings.
+
+        An input that has gone missing raises one even if it moves by design.
+        """
         return [
             _shift(name, each, self.counts[name], limit) for name, each in self.profile.distributions.items()
         ]
@@ -149,7 +185,9 @@ def _shift(name: str, distribution: Distribution, live: np.ndarray, limit: float
     rows, psi = round(live.sum()), _psi(trained, live)
     now, then = _shares(live).tolist(), _shares(trained).tolist()
     swings = [swing for size, swing in distribution.swings if size <= rows] or [distribution.swings[0][1]]
-    alarm = distribution.steady and rows >= MIN_ROWS and psi > limit + swings[-1] + _noise(trained, live)
+    shifted = distribution.steady and psi > limit + swings[-1] + _noise(trained, live)
+    vanished = Presence(name, rows, rows - live[-2], distribution.present).vanished
+    alarm = bool(rows >= MIN_ROWS and (shifted or vanished))
     moved = int(np.argmax(_shares(live) - _shares(trained)))
     where = _describe(distribution, moved)
     why = f"{now[moved]:.0%} of values are {where}, against {then[moved]:.0%} in training"
@@ -197,12 +235,12 @@ def _noise(first: np.ndarray, second: np.ndarray) -> float:
 @kernel
 def _count(columns: np.ndarray, spans: np.ndarray, edges: np.ndarray, counts: np.ndarray) -> None:
     for column in range(len(columns)):
-        values, start, missing = columns[column], spans[column, 0], spans[column, 1] - 2
+        values, start, absent = columns[column], spans[column, 0], spans[column, 1] - 2
         below = 0
-        for position in range(start, missing):
+        for position in range(start, absent):
             edge, up_to = edges[position], 0
             for row in range(len(values)):
                 up_to += values[row] <= edge
             counts[position] += up_to - below
             below = up_to
-        counts[missing] += len(values) - below
+        counts[absent] += len(values) - below

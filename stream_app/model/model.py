@@ -15,7 +15,7 @@ import numpy as np
 from stream_app.columns import Columns
 from stream_app.errors import InputError
 from stream_app.model import folder
-from stream_app.model.drift import PROFILE_ROWS, Profile, profile_of
+from stream_app.model.drift import PROFILE_ROWS, Profile, profile_of, profiled
 from stream_app.model.frame import thin
 from stream_app.model.predictor import Predictor, Program
 from stream_app.spec import Spec, parse_spec
@@ -123,7 +123,7 @@ def save_model(
 
     from stream_app.model.compiler import compile_pipeline, pin_batch_size
 
-    sample = thin({name: sample[name] for name in spec.model.inputs}, PROFILE_ROWS)
+    sample = thin({name: sample[name] for name in profiled(spec) if name in sample}, PROFILE_ROWS)
     predictor = pin_batch_size(compile_pipeline(spec, pipeline, sample).program, pipeline)
     pickled = BytesIO()
     try:

@@ -10,13 +10,17 @@ import numpy as np
 
 from stream_app.columns import Columns, Text
 from stream_app.errors import InputError
-from stream_app.kafka.clients import open_reader
+from stream_app.kafka.clients import open_reader, patience
 from stream_app.kafka.cluster import Cluster
-from stream_app.kafka.topics import Topics
+from stream_app.kafka.topics import Topics, partition_counts
 from stream_app.model import Model
 from stream_app.model.drift import MIN_ROWS, Shift, Tally
 from stream_app.monitor.traffic import Score, Traffic
+from stream_app.observe.health import Facts, problems_of
+from stream_app.observe.recent import Sampler
 from stream_app.spec.sections import TEXT_KINDS
+from stream_app.worker.layout import Layout, find_layout
+from stream_app.worker.reader import Reader
 
 CONFIDENCE_Z = 3
 
@@ -26,6 +30,7 @@ class Limits:
     psi: float
     drop: float  # the share of a test figure that may be lost
     agreement: float
+    kept: float  # the share of live alerts that the shadow must raise too
 
 
 @dataclass
@@ -52,7 +57,8 @@ class ShadowComparison:
     rows: int
     failed: int
     agreement: float
-    only_live_alerts: int
+    shared_alerts: int
+    only_live_alerts: int  # also those on which the shadow failed
     only_shadow_alerts: int
     mean_score_gap: float | None
 
@@ -73,19 +79,34 @@ class Report:
 async def inspect(
     cluster: Cluster, topics: Topics, model: Model, last: int, wait_us: float | None, limits: Limits
 ) -> Report:
-    await cluster.check()
+    layout = await find_layout(cluster, topics)
+    topics = layout.topics if layout else topics
+    alarms = await _recent_alarms(cluster, topics, layout, model)
     async with open_reader(cluster, fetch_max_wait_ms=5) as reader:
         traffic = Traffic(reader, topics, model.spec)
         latest = await traffic.latest(last)
         if not (own := [score for score in latest if score.model == model.id]):
             others = ", ".join(sorted({score.model for score in latest}))
+            cause = "; ".join(alarms) or "check --app, and that a worker runs"
             raise InputError(
                 f"the latest scores on {topics['scores']} are from model {others}, not from {model.id}"
                 if latest
-                else f"there are no scores on {topics['scores']}; check --app, and that a worker runs"
+                else f"there are no scores on {topics['scores']}; {cause}"
             )
         matured = None if wait_us is None else await traffic.matured(last, wait_us)
-    return judge(model, own, matured and [pair for pair in matured if pair[0].model == model.id], limits)
+    report = judge(model, own, matured and [pair for pair in matured if pair[0].model == model.id], limits)
+    report.alarms[:0] = alarms
+    return report
+
+
+async def _recent_alarms(cluster: Cluster, topics: Topics, layout: Layout | None, model: Model) -> list[str]:
+    """Those that the workers show. A long sample would hide what has only just begun."""
+    async with cluster.admin() as admin:
+        existing = await partition_counts(admin)
+    async with patience("reading the latest records"), Reader(cluster) as reader:
+        position = await layout.position(reader) if layout else None
+        recent = await Sampler(reader, topics, existing).look(position.offsets if position else {}, model)
+    return [problem.message for problem in problems_of(Facts(recent=recent))]
 
 
 def judge(
@@ -116,6 +137,11 @@ def judge(
     shadow = _compare_shadow(latest)
     if shadow and shadow.rows >= MIN_ROWS and shadow.agreement < limits.agreement:
         alarms.append(f"the shadow model makes the same decision for only {shadow.agreement:.1%} of rows")
+    if shadow and shadow.only_live_alerts:
+        kept, raised = shadow.shared_alerts, shadow.shared_alerts + shadow.only_live_alerts
+        silent = shadow.rows >= MIN_ROWS and not kept + shadow.only_shadow_alerts
+        if (0 if silent else _at_most(kept, raised)) < limits.kept:
+            alarms.append(f"the shadow model drops {raised - kept:,} of the live model's {raised:,} alerts")
     return Report(model.id, len(latest), drift, tested, live, shadow_quality, shadow, alarms, notes)
 
 
@@ -134,11 +160,13 @@ def _compare_shadow(scores: list[Score]) -> ShadowComparison | None:
         return None
     gaps = [abs(each.score - each.shadow_score) for each in shadowed if isinstance(each.shadow_score, float)]
     pairs = [(each.decision, each.shadow_decision) for each in shadowed if each.shadow_decision]
+    shared = sum("approve" not in pair for pair in pairs)
     return ShadowComparison(
         rows=len(shadowed),
         failed=len(shadowed) - len(pairs),
         agreement=sum(live == shadow for live, shadow in pairs) / len(shadowed),
-        only_live_alerts=sum(live != "approve" and shadow == "approve" for live, shadow in pairs),
+        shared_alerts=shared,
+        only_live_alerts=sum(each.decision != "approve" for each in shadowed) - shared,
         only_shadow_alerts=sum(live == "approve" and shadow != "approve" for live, shadow in pairs),
         mean_score_gap=_share(sum(gaps), len(gaps)),
     )

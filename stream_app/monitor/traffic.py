@@ -106,8 +106,7 @@ class Traffic:
         return found
 
     async def _reported(self) -> set[Hashable]:
-        # A report repeats its transaction, and here it does not matter when it became known.
-        decoder = Decoder(self.spec, TRANSACTIONS)
+        decoder = Decoder(self.spec, FRAUDS, timed=False)
         reported: set[Hashable] = set()
         for partition, offsets in (await extents(self.reader, self.topics[FRAUDS])).items():
             async for records in read(self.reader, partition, offsets):

@@ -9,15 +9,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
-from stream_app.kafka.clients import extents, open_producer, open_reader
+from stream_app.columns import TIME, keys_of
+from stream_app.kafka.clients import extents, open_producer, open_reader, read
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.fetched import Headers
 from stream_app.kafka.topics import Topics
 from stream_app.messages import Decoder, Source
 from stream_app.spec import TRANSACTIONS, Spec
-from stream_app.web.originals import Busy, Originals
+from stream_app.web.originals import MAX_SEARCHES, Busy, Originals
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +29,12 @@ IDLE_RECORDS = 20_000
 
 
 class Outcome(NamedTuple):
-    kind: str  # scored, repeated, rejected, or forgotten: a repeat whose first score is out of reach
+    kind: str  # scored, repeated, rejected, or forgotten: a repeat whose original is out of reach
     message: bytes
+
+
+class Conflict(Exception):
+    """A known id came with other values. Its text names the fields."""
 
 
 class _Heading(msgspec.Struct):
@@ -81,22 +87,30 @@ class Checkout:
         self._cluster, self._topics = cluster, topics
         self._originals = Originals(cluster, topics["scores"])
         self._link: _Link | None = None
+        self._lookups = asyncio.Semaphore(MAX_SEARCHES)
         self._waiting = 0
 
-    async def score(self, payload: bytes, spec: Spec) -> Outcome:
-        """Waits for as long as the caller lets it. Raises `Busy` or `ConnectionError` before sending."""
+    async def score(self, payload: bytes, spec: Spec, headers: Headers) -> Outcome:
+        """Waits for as long as the caller lets it. Raises `Busy` or `ConnectionError` before sending.
+
+        A repeat gets its first score only if it is the same transaction, and otherwise raises `Conflict`.
+        """
         if self._waiting >= MAX_WAITING:
             raise Busy
         self._waiting += 1
         try:
             event_id = _id_of(payload, spec)
-            record, cause = await self._round_trip((event_id or uuid.uuid4().hex).encode(), payload)
+            record, cause = await self._round_trip((event_id or uuid.uuid4().hex).encode(), payload, headers)
             if record.topic == self._topics["scores"]:
                 return Outcome("scored", record.value)
             if cause != "duplicate" or event_id is None:
                 return Outcome("rejected", record.value)
-            original = await self._originals.find(event_id)
-            return Outcome("repeated", original) if original else Outcome("forgotten", record.value)
+            score = await self._originals.find(event_id)
+            if not score or not (first := await self._input_of(score)):
+                return Outcome("forgotten", record.value)
+            if differing := _differences(first, payload, spec):
+                raise Conflict(", ".join(differing))
+            return Outcome("repeated", score)
         finally:
             self._waiting -= 1
 
@@ -107,7 +121,18 @@ class Checkout:
             with suppress(asyncio.CancelledError):
                 await self._link.task
 
-    async def _round_trip(self, key: bytes, payload: bytes) -> tuple[ConsumerRecord, str | None]:
+    async def _input_of(self, score: bytes) -> bytes | None:
+        source = msgspec.json.decode(score, type=_Heading).source
+        partition = TopicPartition(self._topics[TRANSACTIONS], source.partition)
+        async with self._lookups, open_reader(self._cluster, fetch_max_wait_ms=5) as reader:
+            if source.offset in (await extents(reader, partition.topic)).get(partition, ()):
+                async for records in read(reader, partition, range(source.offset, source.offset + 1)):
+                    return records[0].value
+        return None
+
+    async def _round_trip(
+        self, key: bytes, payload: bytes, headers: Headers
+    ) -> tuple[ConsumerRecord, str | None]:
         if self._link is None or (self._link.opened.is_set() and self._link.producer is None):
             self._link = _Link(self._cluster, self._topics)
         link = self._link
@@ -118,7 +143,9 @@ class Checkout:
         inbox: asyncio.Queue[ConsumerRecord] = asyncio.Queue()
         link.inboxes.setdefault(key, []).append(inbox)
         try:
-            sent = await link.producer.send_and_wait(self._topics[TRANSACTIONS], payload, key)
+            sent = await link.producer.send_and_wait(
+                self._topics[TRANSACTIONS], payload, key, headers=headers
+            )
             sources = [Source(sent.partition, sent.offset, topic) for topic in (None, sent.topic)]
             while True:
                 record = await inbox.get()
@@ -142,3 +169,12 @@ def _id_of(payload: bytes, spec: Spec) -> str | None:
     if spec.events.id is None:
         return None
     return next(iter(_decoder_of(spec).decode([payload]).batch[spec.events.id].to_list()), None)
+
+
+def _differences(first: bytes, again: bytes, spec: Spec) -> list[str]:
+    """The declared fields that differ in meaning. Spelling, key order and other keys do not count."""
+    batch, _, rejects = _decoder_of(spec).decode([first, again])
+    if rejects:  # a later model declares a field that the first record does not fit
+        return [rejects[0].reason.partition(":")[0]]
+    names = {TIME: " and ".join(spec.events.time.fields)} | {name: name for name in spec.fields}
+    return sorted({name for key, name in names.items() if len(set(map(bytes, keys_of(batch[key])))) > 1})

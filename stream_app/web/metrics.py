@@ -1,6 +1,7 @@
 """The observer's figures in Prometheus's terms, worked out when they are scraped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from math import nan
 from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -8,31 +9,39 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from stream_app.web.latency import EDGES_S, Latencies
-from stream_app.web.observer import Observer
+from stream_app.observe.health import CODES
+from stream_app.observe.latency import EDGES_S, Latencies
+from stream_app.observe.observer import Observer
+from stream_app.observe.watch import Health
 
 
-def registry_of(observer: Observer) -> CollectorRegistry:
+def registry_of(observer: Observer, health: Callable[[], Health]) -> CollectorRegistry:
     registry = CollectorRegistry()
-    registry.register(_Figures(observer))
+    registry.register(_Figures(observer, health))
     ProcessCollector(registry=registry)
     return registry
 
 
 class _Figures(Collector):
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, observer: Observer, health: Callable[[], Health]) -> None:
+        self._observer, self._health = observer, health
 
     def collect(self) -> Iterator[Metric]:
-        seen = self._observer
-        yield GaugeMetricFamily("hitherto_ready", "Whether the worker has joined and recovered.", seen.ready)
+        seen, health = self._observer, self._health()
+        yield GaugeMetricFamily(
+            "hitherto_ready", "Whether a transaction sent now would be scored.", health.ready
+        )
+        codes = {problem.code for problem in health.problems}
+        yield _gauge("problem", "Whether the app has this problem.", "code", {c: c in codes for c in CODES})
+        lags = {stage: nan if lag is None else lag for stage, lag in health.lags.items()}
+        yield _gauge("lag_records", "What waits for a stage, in the whole app.", "stage", lags)
         yield CounterMetricFamily("hitherto_scored", "Scores committed.", sum(seen.decisions.values()))
         yield CounterMetricFamily("hitherto_late", "Scores marked late.", seen.late)
         yield _counter("decisions", "Scores by decision.", "decision", seen.decisions)
         yield _counter("rejects", "Rejects committed.", "reason", seen.rejects)
         yield _counter("shadow", "Shadow decisions against live ones.", "outcome", seen.shadow)
+        yield _counter("shadow_alerts", "What the shadow does to the alerts.", "change", seen.shadow_alerts)
         yield _counter("checkouts", "Replies to POST /score.", "status", seen.checkouts)
-        yield _gauge("lag_records", "Records waiting for a stage.", "stage", seen.lags)
         yield _histogram("latency_seconds", "From a record's timestamp to its commit.", seen.latencies())
         yield _histogram("checkout_seconds", "Time to answer POST /score.", seen.checkout_latencies)
 

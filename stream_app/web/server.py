@@ -18,10 +18,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from stream_app.kafka.cluster import Cluster, ConnectionFailed
 from stream_app.kafka.topics import Topics
 from stream_app.messages import MAX_RECORD_BYTES
-from stream_app.web.checkout import Checkout
+from stream_app.observe.observer import Observer
+from stream_app.observe.watch import Watch
+from stream_app.web.checkout import Checkout, Conflict
 from stream_app.web.listener import Listener, is_loopback
 from stream_app.web.metrics import registry_of
-from stream_app.web.observer import Observer
 from stream_app.web.originals import Busy
 from stream_app.web.snapshot import snapshot
 
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 DEFAULT_DEADLINE_MS = 2000
 MAX_DEADLINE_MS = 30_000
 OPEN_PATHS = ("/health", "/ready")
+TRACE = (b"traceparent", b"tracestate")  # W3C Trace Context, which a checkout passes on to its record
 PAGES = {"/": "index.html", "/console.css": "console.css", "/console.js": "console.js"}
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'",
@@ -47,23 +49,25 @@ async def serve(
         yield None
         return
     with listener.bind() as socket:
-        checkout = Checkout(cluster, topics)
-        runner = web.AppRunner(Views(listener, observer, checkout).app, access_log=None, shutdown_timeout=2)
+        checkout, watch = Checkout(cluster, topics), Watch(observer, cluster, topics)
+        views = Views(listener, observer, watch, checkout)
+        runner = web.AppRunner(views.app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         try:
             await (site := web.SockSite(runner, socket, backlog=1024)).start()
             port = socket.getsockname()[1]
             log.info("serving the console", extra={"url": site.name, "port": port})
-            yield port
+            async with watch.running():
+                yield port
         finally:
             await runner.cleanup()
             await checkout.close()
 
 
 class Views:
-    def __init__(self, listener: Listener, observer: Observer, checkout: Checkout) -> None:
-        self._listener, self._observer, self._checkout = listener, observer, checkout
-        self._registry = registry_of(observer)
+    def __init__(self, listener: Listener, observer: Observer, watch: Watch, checkout: Checkout) -> None:
+        self._listener, self._observer, self._watch, self._checkout = listener, observer, watch, checkout
+        self._registry = registry_of(observer, watch.health)
         self.app = web.Application(middlewares=[self.guard], client_max_size=MAX_RECORD_BYTES)
         self.app.add_routes(
             [
@@ -86,8 +90,14 @@ class Views:
     async def health(self, _: web.Request) -> web.Response:
         return _json({"status": "alive"})
 
-    async def ready(self, _: web.Request) -> web.Response:
-        return _json({"status": "ready"}) if self._observer.ready else _json({"status": "starting"}, 503)
+    async def ready(self, request: web.Request) -> web.Response:
+        """Anyone may have the codes. The words name topics and brokers, so they need the token."""
+        health = self._watch.health()
+        problems = (
+            health.problems if self._refusal(request) is None else [{"code": p.code} for p in health.problems]
+        )
+        body = {"status": health.status} | ({"problems": problems} if problems else {})
+        return _json(body, 200 if health.ready else 503)
 
     async def metrics(self, _: web.Request) -> web.Response:
         return web.Response(
@@ -95,7 +105,7 @@ class Views:
         )
 
     async def console(self, _: web.Request) -> web.Response:
-        return _json(snapshot(self._observer))
+        return _json(snapshot(self._observer, self._watch.health()))
 
     async def page(self, request: web.Request) -> web.FileResponse:
         return web.FileResponse(Path(__file__).with_name("console") / PAGES[request.path])
@@ -116,9 +126,13 @@ class Views:
             return _error(
                 400, "bad_deadline", f"deadline_ms must be a whole number from 1 to {MAX_DEADLINE_MS}"
             )
+        spec = self._observer.scorer.model.spec
+        trace = [
+            (name.decode().lower(), value) for name, value in request.raw_headers if name.lower() in TRACE
+        ]
         try:
             async with asyncio.timeout(deadline_ms / 1000):
-                outcome = await self._checkout.score(await request.read(), self._observer.scorer.model.spec)
+                outcome = await self._checkout.score(await request.read(), spec, [*trace])
         except web.HTTPRequestEntityTooLarge:
             return _error(413, "too_large", f"a transaction may have at most {MAX_RECORD_BYTES} bytes")
         except TimeoutError:
@@ -127,8 +141,12 @@ class Views:
             return _error(429, "overloaded", "too many requests are waiting", {"Retry-After": "1"})
         except (ConnectionError, ConnectionFailed, KafkaError):
             return _error(503, "unavailable", "Kafka cannot be reached", {"Retry-After": "1"})
+        except Conflict as conflict:
+            return _error(409, "conflict", f"this id was scored before, with another value of: {conflict}")
         if outcome.kind == "forgotten":
-            return _error(409, "duplicate", "this id was counted before, but its score cannot be found")
+            return _error(
+                409, "duplicate", "this id was counted before, but its record or score cannot be found"
+            )
         return web.Response(
             body=outcome.message,
             status=422 if outcome.kind == "rejected" else 200,

@@ -7,17 +7,18 @@ import msgspec
 
 from stream_app.columns import Columns, concat, take
 from stream_app.messages import encode_events
+from stream_app.observe.latency import Latencies
+from stream_app.observe.observer import ALERTS_KEPT, SECONDS_KEPT, Observer
+from stream_app.observe.watch import Health
 from stream_app.scorer import DECISION, REASONS, SCORE
 from stream_app.spec import TRANSACTIONS, Spec
-from stream_app.web.latency import Latencies
-from stream_app.web.observer import ALERTS_KEPT, SECONDS_KEPT, Observer
 
 RECENT_S = 5
 SHIFTS_SHOWN = 6
 VALUE_CHARACTERS = 80
 
 
-def snapshot(observer: Observer) -> dict[str, Any]:
+def snapshot(observer: Observer, health: Health) -> dict[str, Any]:
     model, shadow, tally = observer.scorer.model, observer.scorer.shadow, observer.tally
     now = int(time.time())
     scored = {second.start: second.scored for second in observer.seconds}
@@ -31,14 +32,16 @@ def snapshot(observer: Observer) -> dict[str, Any]:
     )
     return {
         "app": observer.app,
-        "ready": observer.ready,
+        "ready": health.ready,
+        "status": health.status,
+        "problems": health.problems,
         "stages": observer.stages,
         "model": model.id,
-        "shadow": shadow and {"model": shadow.id, **observer.shadow},
+        "shadow": shadow and {"model": shadow.id, **observer.shadow, **observer.shadow_alerts},
         "throughput": throughput,
         "rate": sum(throughput[-RECENT_S:]) / RECENT_S,
         "latency": {"p50": recent.quantile(0.5), "p99": recent.quantile(0.99)},
-        "lags": observer.lags,
+        "lags": health.lags,
         "decisions": observer.decisions,
         "rejects": observer.rejects,
         "scores": dict(zip(("edges", "trained", "live"), tally.score_histogram(), strict=True)),

@@ -4,31 +4,33 @@ import time
 from collections.abc import Callable
 from operator import attrgetter
 
-from stream_app.kafka.cluster import Cluster
+from stream_app.errors import StateDamaged
 from stream_app.packed import pairs_in
-from stream_app.worker.errors import Halted, StateDamaged
-from stream_app.worker.layout import TOMBSTONE_LIFE_MS
+from stream_app.worker.errors import Halted
+from stream_app.worker.layout import REBUILD, Layout
 from stream_app.worker.overrides.store import TablePartition
 from stream_app.worker.reader import Reader, describe
 from stream_app.worker.transactions import Outbox
 
+DAY_MS = 86_400_000  # for how long Kafka keeps a deletion by default
+
 _key_and_value = attrgetter("key", "value")
 
 
-async def restore(cluster: Cluster, table: TablePartition, beat: Callable[[], None]) -> None:
+async def restore(layout: Layout, table: TablePartition, beat: Callable[[], None]) -> None:
     """Catch up with everything committed. Fence the previous writer first."""
-    async with Reader(cluster) as reader:
-        start = await _resume_offset(reader, table)
+    async with Reader(layout.cluster) as reader:
+        start = await _resume_offset(layout, reader, table)
         end = await reader.end(table.changelog, committed=False)
         async for records in reader.read(table.changelog, start, end):
             table.apply(map(_key_and_value, records), records[-1].offset + 1)
             beat()
 
 
-async def follow(cluster: Cluster, table: TablePartition, beat: Callable[[], None]) -> None:
+async def follow(layout: Layout, table: TablePartition, beat: Callable[[], None]) -> None:
     """Be a standby: apply what the partition's owner commits, until cancelled."""
-    async with Reader(cluster) as reader:
-        reader.positions[table.changelog] = await _resume_offset(reader, table)
+    async with Reader(layout.cluster) as reader:
+        reader.positions[table.changelog] = await _resume_offset(layout, reader, table)
         while True:
             for records in (await reader.poll([table.changelog], gather=True)).values():
                 table.apply(map(_key_and_value, records), records[-1].offset + 1)
@@ -38,19 +40,20 @@ async def follow(cluster: Cluster, table: TablePartition, beat: Callable[[], Non
 def update(table: TablePartition, committed: Outbox) -> None:
     """Apply the table's share of a transaction that has just committed."""
     if runs := committed.records.get(table.changelog):
-        table.apply(pairs_in(runs), committed.ends[table.changelog])
+        table.apply(pairs_in(run[:2] for run in runs), committed.ends[table.changelog])
 
 
-async def _resume_offset(reader: Reader, table: TablePartition) -> int:
-    start = await reader.start(table.changelog)
+async def _resume_offset(layout: Layout, reader: Reader, table: TablePartition) -> int:
+    """An empty copy starts at 0, so that reading fails if the changelog has lost its head."""
     if (synced := table.synced()) is None:
-        return start
+        return 0
     offset, when = synced
     if offset > await reader.end(table.changelog, committed=False):
         raise Halted(
             f"{describe(table.changelog)} ends before the copy in {table.rocks.path}, so Kafka has lost "
-            "committed state. Backfill a new --app"
+            f"committed state. {REBUILD}"
         )
-    if offset < start or time.time() - when > TOMBSTONE_LIFE_MS / 1000 / 2:
+    kept_ms = int(layout.settings[table.changelog.topic].get("delete.retention.ms", DAY_MS))
+    if time.time() - when > kept_ms / 1000 / 2:
         raise StateDamaged("it is so old that it may have missed deletions")
     return offset

@@ -5,9 +5,12 @@ import logging
 from hashlib import sha256
 
 import msgspec
+import numpy as np
 
-from stream_app.columns import AT, Columns, decode, length, take
+from stream_app.columns import AT, STREAM, TIME, Columns, length, missing, take
 from stream_app.errors import InputError
+from stream_app.spec import Spec, require_servable
+from stream_app.worker.journal import checked_events, history_fields
 from stream_app.worker.layout import Layout, require_same_history
 from stream_app.worker.library import Library
 from stream_app.worker.records import (
@@ -74,7 +77,9 @@ class Commands:
 
         spec = (await asyncio.to_thread(self._library.model, wanted.model)).spec
         require_same_history(self._layout.manifest, spec, self._layout.topics.app)
-        await asyncio.to_thread(self._library.scorer, wanted)
+        scorer = await asyncio.to_thread(self._library.scorer, wanted)
+        for served in filter(None, [scorer.model, scorer.shadow]):
+            require_servable(served.spec)
         position.serving, position.replaced = wanted, replaced[-REMEMBERED_MODELS:]
         if wanted.model not in position.known:
             position.known = [*position.known[:1], *position.known[1:][1 - REMEMBERED_MODELS :], wanted.model]
@@ -91,12 +96,14 @@ class Commands:
         loaded = position.backfills.get(chunk.job, Loaded())
         if loaded.done:
             return {}
-        if chunk.first_row > loaded.rows:
+        if not 0 <= chunk.first_row <= loaded.rows:
             raise InputError("part of the backfill expired before a worker read it; run it again")
+        spec = self._library.model(position.serving.model).spec
         try:
-            events = decode(chunk.events)
-        except (msgspec.DecodeError, ValueError):
-            raise InputError("a part of the backfill is unreadable; run it again") from None
+            events = checked_events(chunk.events, spec)
+            _require_whole(events, spec)
+        except ValueError as error:
+            raise InputError(f"a part of the backfill is unusable: {error}. Run it again") from None
         events = take(events, slice(loaded.rows - chunk.first_row, None))
         position.backfills[chunk.job] = Loaded(loaded.rows + length(events), chunk.last)
         if position.backfilled_until is not None and length(events):
@@ -109,6 +116,16 @@ class Commands:
         position = self._position
         earlier = list(position.verdicts.items())[1 - REMEMBERED_VERDICTS :]
         position.verdicts = dict(earlier) | {command.request: Verdict(position.entries, refusal)}
+
+
+def _require_whole(events: Columns, spec: Spec) -> None:
+    if extra := events.keys() - {TIME, AT, STREAM, *history_fields(spec)}:
+        raise ValueError(f"it has a column that history does not read, {min(extra)[:80]!r}")
+    for number in np.unique(events.get(STREAM, [])).tolist():
+        for name, field in spec.schema(spec.streams[int(number)]).items():
+            needed = name in history_fields(spec) and not field.optional
+            if needed and (name not in events or missing(events[name])[events[STREAM] == number].any()):
+                raise ValueError(f"it lacks the column {name}")
 
 
 def require_open_to_backfill(position: Position, job: str) -> None:

@@ -1,30 +1,37 @@
 """What the stages of one worker share."""
 
 import asyncio
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from stream_app.model import Model
+from stream_app.observe.observer import Observer
 from stream_app.scorer import Scorer
-from stream_app.web.observer import Observer
 from stream_app.worker.layout import Layout
 from stream_app.worker.library import Library
 from stream_app.worker.overrides.app import App
-from stream_app.worker.overrides.store import BatchStore
-from stream_app.worker.records import Serving
+from stream_app.worker.overrides.store import BatchStore, TablePartition
+from stream_app.worker.records import Offsets, Serving
 
 
 @dataclass
 class Context:
     layout: Layout
     app: App
-    intake_table: BatchStore
-    history_table: BatchStore
+    stores: dict[str, BatchStore]  # by the role of their changelog
     model: Model  # the one given at start; the journal says which one serves
     library: Library
     observer: Observer
     cache_bytes: int
     skip_expired: bool
+    offsets: Offsets = field(default_factory=dict)  # of the inputs, as intake on this worker last committed
+    stopping: bool = False  # intake takes no more, and shards save what they have
+    intake_paused: bool = False
     _scorers: dict[Serving, Scorer] = field(default_factory=dict)
+
+    def table(self, role: str, number: int) -> AbstractContextManager[TablePartition]:
+        _, topic_id = self.layout.manifest.topics[role]
+        return self.stores[role].open(number, topic_id)
 
     async def scorer(self, serving: Serving) -> Scorer:
         """Loading happens off the event loop. The last two are kept: stages reach a swap one by one."""

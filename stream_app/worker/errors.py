@@ -13,7 +13,3 @@ class OffsetGone(Halted):
 
 class CommitUncertain(Exception):
     """A transaction may or may not have committed. The stage forgets its memory and recovers from Kafka."""
-
-
-class StateDamaged(Exception):
-    """A table's local copy cannot be trusted. It is deleted and restored from its changelog."""

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,19 @@ from aiokafka import TopicPartition
 
 from stream_app.columns import AT, OFFSET, PARTITION, Columns, concat, length, take
 from stream_app.messages import Decoder
+from stream_app.observe.observer import SENT
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
-from stream_app.web.observer import SENT
-from stream_app.worker.errors import Halted, OffsetGone
+from stream_app.worker.errors import OffsetGone
 from stream_app.worker.layout import COMMANDS, Layout
 from stream_app.worker.merge import merge
 from stream_app.worker.reader import WAIT_S, Reader, Record
-from stream_app.worker.records import Offsets
+from stream_app.worker.records import Named, Offsets
 
 MAX_BATCH = 16_384
 DISCOVER_S = 5
+IDENTIFY_S = 1
 RECORD = "_record"  # the Kafka record behind each event; it never leaves intake
+_offset = attrgetter("offset")
 
 
 class Rejected(NamedTuple):
@@ -39,6 +42,7 @@ class Cut:
     events: Columns = field(default_factory=dict)
     rejected: list[Rejected] = field(default_factory=list)
     commands: list[Record] = field(default_factory=list)
+    last: dict[TopicPartition, Record] = field(default_factory=dict)  # of each partition that it draws on
 
 
 @dataclass
@@ -59,7 +63,10 @@ class Queue:
 class Inputs:
     """Memory is bounded: a partition is fetched only once half of its last fetch has been cut."""
 
-    def __init__(self, layout: Layout, reader: Reader, offsets: Offsets, spec: Spec) -> None:
+    def __init__(self, layout: Layout, reader: Reader, offsets: Offsets, spec: Spec, topics: Named) -> None:
+        """The offsets hold for the `topics` with these ids."""
+        self._ids = dict(topics.values())
+        self._identified = -np.inf, 0
         self._layout, self._reader, self._offsets = layout, reader, offsets
         self._commands = layout.partition(COMMANDS)
         self._queues: dict[TopicPartition, Queue] = {}
@@ -125,16 +132,20 @@ class Inputs:
         # Transactions first, so a report or command written before one of them is seen in the same reply.
         low = [source for source, queue in reversed(queues.items()) if not queue.skipped]
         busy = any(queue.size for queue in queues.values())
-        try:
-            fetched = await self._reader.poll([*low, self._commands], 0 if busy else WAIT_S)
-        except OffsetGone as gone:
-            raise Halted(
-                f"input expired before it was read: {gone}. History lacks those events: backfill a new "
-                "--app, or accept the gap by starting once with --skip-expired"
-            ) from None
+        fetched = await self._reader.poll([*low, self._commands], 0 if busy else WAIT_S)
+        await self._identify()
         self._waiting += fetched.pop(self._commands, [])
         for stream in {self._queues[source].stream for source in fetched}:
             self._decode(stream, {s: r for s, r in fetched.items() if self._queues[s].stream == stream})
+
+    async def _identify(self) -> None:
+        """Fetches go by name. Replacing a topic makes one fail, unless we were not asking for a while."""
+        when, setbacks = self._identified
+        if time.monotonic() - when > IDENTIFY_S or setbacks != self._reader.setbacks:
+            self._identified = time.monotonic(), self._reader.setbacks
+            found = (await self._reader.identities(self._ids)).topics
+            if replaced := [name for name, known in self._ids.items() if found.get(name) != known]:
+                raise OffsetGone(f"topic {replaced[0]} is not the one that was being read")
 
     def _decode(self, stream: str, fetched: dict[TopicPartition, list[Record]]) -> None:
         """One call for all of a topic's partitions, as a call costs more than a few records do."""
@@ -164,13 +175,15 @@ class Inputs:
     def _cut(self) -> Cut:
         live = {s: queue for s, queue in self._queues.items() if length(queue.events) or self._reader.lag(s)}
         events: Columns = {}
+        last: dict[TopicPartition, Record] = {}
         if live:
             times = [queue.events.get(AT, np.empty(0)) for queue in live.values()]
             unread = [queue.skipped or self._reader.lag(source) > 0 for source, queue in live.items()]
             counts, order = merge(times, unread, MAX_BATCH)
             heads = []
-            for queue, count in zip(live.values(), counts, strict=True):
+            for (source, queue), count in zip(live.items(), counts, strict=True):
                 if count:
+                    last[source] = queue.events[RECORD][count - 1]
                     heads.append(take(queue.events, slice(count)))
                     queue.events = (
                         take(queue.events, slice(count, None)) if count < length(queue.events) else {}
@@ -182,9 +195,10 @@ class Inputs:
             offset = int(queue.events[OFFSET][0]) if length(queue.events) else self._reader.positions[source]
             while queue.rejected and queue.rejected[0].record.offset < offset:
                 rejected.append(queue.rejected.popleft())
+                last[source] = max(rejected[-1].record, last.get(source, rejected[-1].record), key=_offset)
             reached[source] = offset
         self._advance(reached | {self._commands: self._reader.positions[self._commands]})
-        return Cut(self._offsets, events, rejected)
+        return Cut(self._offsets, events, rejected, last=last)
 
     def _advance(self, reached: dict[TopicPartition, int]) -> None:
         self._offsets = {topic: dict(offsets) for topic, offsets in self._offsets.items()}

@@ -1,13 +1,19 @@
 """Messages of any size on a partition with one writer: journal entries, and the shards' parts of them."""
 
 import struct
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator
+from functools import lru_cache
 
+import numpy as np
 from aiokafka import TopicPartition
 from msgspec import Struct
 
+from stream_app.columns import AT, OFFSET, STREAM, Columns, Text, decode, length
+from stream_app.engine.clock import CLOCK
 from stream_app.kafka.cluster import Cluster
+from stream_app.spec import TEXT_KINDS, Spec
 from stream_app.worker.errors import Halted
+from stream_app.worker.layout import REBUILD
 from stream_app.worker.reader import Reader, Record
 from stream_app.worker.records import Entry, dump, load
 from stream_app.worker.transactions import Outbox
@@ -48,6 +54,41 @@ class Assembler:
         return messages
 
 
+def events_of(entry: Entry, spec: Spec) -> Columns:
+    try:
+        events = checked_events(entry.events, spec, CLOCK)
+        if entry.turn is not None and not (
+            OFFSET in events and np.count_nonzero(events[STREAM] == 0) == len(entry.keys)
+        ):
+            raise ValueError("its transactions and their keys differ in number")
+    except ValueError as error:
+        raise Halted(f"journal entry {entry.number} is damaged: {error}. {REBUILD}") from None
+    return events
+
+
+def checked_events(data: bytes, spec: Spec, *also: str) -> Columns:
+    """Stored events, if they have what the engine's kernels rely on. Raises ValueError."""
+    events = decode(data)
+    if not length(events):
+        return events
+    for name in AT, STREAM, *also:
+        if not isinstance(events.get(name), np.ndarray) or np.isnan(events[name]).any():
+            raise ValueError(f"it lacks the column {name}")
+    if not np.isfinite(events[AT]).all() or not np.isin(events[STREAM], range(len(spec.streams))).all():
+        raise ValueError("it has an impossible time or stream")
+    for name in history_fields(spec) & events.keys() & spec.kinds.keys():
+        if isinstance(events[name], Text) != (spec.kinds[name] in TEXT_KINDS):
+            raise ValueError(f"its column {name} has the wrong type")
+    return events
+
+
+@lru_cache(8)
+def history_fields(spec: Spec) -> set[str]:
+    """What history is built from."""
+    keys = {name for join in spec.joins.values() for name in join.key}
+    return {*spec.closure([*spec.joins, *spec.history]), *keys, *filter(None, [spec.events.id])}
+
+
 async def entries(reader: Reader, journal: TopicPartition, start: int) -> AsyncIterator[tuple[Entry, int]]:
     """The entries from offset `start` to the journal's present end, each with the offset that follows it."""
     assembler = Assembler()
@@ -56,8 +97,17 @@ async def entries(reader: Reader, journal: TopicPartition, start: int) -> AsyncI
             yield load(data, Entry), offset
 
 
+async def last_entry(reader: Reader, journal: TopicPartition) -> Entry | None:
+    fragments: list[Record] = []
+    async for record in reader.backwards(journal):
+        fragments.insert(0, record)
+        if whole := Assembler().feed(fragments):
+            return load(whole[0][0], Entry)
+    return None
+
+
 async def tail(
-    cluster: Cluster, journal: TopicPartition, start: int, report_lag: Callable[[str, int], None]
+    cluster: Cluster, journal: TopicPartition, start: int
 ) -> AsyncGenerator[list[tuple[Entry, int]], None]:
     """The entries from offset `start` on, a fetch at a time. Their numbers show if any have expired."""
     assembler = Assembler()
@@ -65,5 +115,4 @@ async def tail(
         reader.positions[journal] = start
         while True:
             records = (await reader.poll([journal])).get(journal, [])
-            report_lag("journal", reader.lag(journal))
             yield [(load(data, Entry), offset) for data, offset in assembler.feed(records)]

@@ -1,35 +1,35 @@
-"""An app's internal topics, and the guards that keep a worker off state that is not its own."""
+"""An app's topics by role, and what they record about the app."""
 
-from dataclasses import dataclass
-from secrets import token_hex
+from dataclasses import dataclass, field, replace
 
 from aiokafka import TopicPartition
 
 from stream_app.engine import differences
 from stream_app.errors import InputError
-from stream_app.kafka.clients import open_producer, patience
 from stream_app.kafka.cluster import Cluster
-from stream_app.kafka.topics import WEEK_MS, Topic, Topics, ensure_topics, partition_counts, retention_ms
-from stream_app.spec import TRANSACTIONS, Spec
+from stream_app.kafka.topics import MESSAGE_BYTES, Topics, partition_counts
+from stream_app.spec import Spec
+from stream_app.worker.envelopes import MAX_HEADER_BYTES, MAX_KEY_BYTES
+from stream_app.worker.errors import Halted
 from stream_app.worker.reader import Reader
-from stream_app.worker.records import POSITION_KEY, PROGRESS_KEY, Manifest, Position, Progress, dump, load
-
-MAX_SHARDS = 16
-HOUR_MS = 3_600_000
-TOMBSTONE_LIFE_MS = WEEK_MS
+from stream_app.worker.records import (
+    CHECKPOINT_KEY,
+    MAX_OUTCOME_BYTES,
+    POSITION_KEY,
+    PROGRESS_KEY,
+    Checkpoint,
+    Manifest,
+    Position,
+    Progress,
+    load,
+)
 
 SCORES, REJECTS = "scores", "rejects"
 MANIFEST, COMMANDS, JOURNAL, PARTS, PROGRESS = "manifest", "commands", "journal", "parts", "progress"
 INTAKE, HISTORY = "intake-changelog", "history-changelog"
 ROLES = (SCORES, REJECTS, MANIFEST, COMMANDS, JOURNAL, PARTS, PROGRESS, INTAKE, HISTORY)
 
-# Kafka compacts only segments that it has closed, and by default a segment is 1 GB or a week.
-_COMPACTED = {
-    "segment.bytes": str(64 << 20),
-    "segment.ms": str(HOUR_MS),
-    "delete.retention.ms": str(TOMBSTONE_LIFE_MS),
-}
-_REBUILD = "Backfill a new --app beside this one, then move consumers to it (see docs/live.md)"
+REBUILD = "Backfill a new --app beside this one, then move consumers to it (see docs/live.md)"
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Layout:
     topics: Topics
     manifest: Manifest
     counts: dict[str, int]  # partitions by topic
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)  # of the topics that a worker writes
 
     @property
     def shards(self) -> int:
@@ -59,13 +60,32 @@ class Layout:
         """Records that shared an input partition share one for their scores, and one for their rejects."""
         return self.partition(role, source_partition % self.counts[self.topics[role]])
 
+    @property
+    def message_limits(self) -> dict[str, int]:
+        return {
+            name: int(found[MESSAGE_BYTES]) for name, found in self.settings.items() if MESSAGE_BYTES in found
+        }
+
+    def room_in(self, role: str) -> int:
+        """The longest outcome that the topic takes beside any key and headers."""
+        limit = self.message_limits.get(self.topics[role], 2 * MAX_OUTCOME_BYTES)
+        return min(MAX_OUTCOME_BYTES, limit - MAX_KEY_BYTES - MAX_HEADER_BYTES - 200)
+
     async def position(self, reader: Reader) -> Position | None:
-        stored = await reader.latest(self.partition(INTAKE), POSITION_KEY)
-        return None if stored is None else load(stored, Position)
+        return await read_position(reader, self.topics)
 
     async def progress(self, reader: Reader, scorer: int, committed: bool = True) -> Progress:
         stored = await reader.latest(self.partition(PROGRESS, scorer), PROGRESS_KEY, committed)
         return Progress(scorer, [0] * self.shards) if stored is None else load(stored, Progress)
+
+    async def checkpoint(self, reader: Reader, shard: int) -> Checkpoint:
+        stored = await reader.latest(self.partition(HISTORY, shard), CHECKPOINT_KEY)
+        return Checkpoint() if stored is None else load(stored, Checkpoint)
+
+    async def has_finished(self, reader: Reader, shard: int, position: Position) -> bool:
+        """Whether a shard has saved, and its scorer scored, all that was journalled at that position."""
+        scored = self.shards == 1 or (await self.progress(reader, shard)).turn >= position.turns
+        return scored and (await self.checkpoint(reader, shard)).entries >= position.entries
 
     async def next_turns(self, reader: Reader) -> list[int]:
         """Each scorer's; none with one shard, where an entry and its scores commit together."""
@@ -73,53 +93,17 @@ class Layout:
         return [(await self.progress(reader, scorer)).turn for scorer in scorers]
 
 
-async def create_layout(cluster: Cluster, topics: Topics, spec: Spec, shards: int | None) -> Layout:
-    """Join the app, or found it. Without `shards`, a new app has one and an old app keeps its own."""
-    if shards is not None and not 1 <= shards <= MAX_SHARDS:
-        raise InputError(f"--shards must be from 1 to {MAX_SHARDS}")
-    if taken := set(spec.streams) & set(ROLES):
-        raise InputError(f"reference.{taken.pop()}: the worker has a topic of this name; choose another")
-    topics.check([*spec.streams, *ROLES])
-
-    await ensure_topics(cluster, [Topic(topics[MANIFEST], compact=True)])
-    if (manifest := await _read_manifest(cluster, topics)) is None:
-        # Workers that start together each propose one, under its own key. The first record wins.
-        proposal = Manifest(token_hex(6), shards or 1, definitions_of(spec))
-        async with patience("founding the app"), open_producer(cluster) as producer:
-            await producer.send_and_wait(topics[MANIFEST], dump(proposal), proposal.identity.encode(), 0)
-        manifest = await _read_manifest(cluster, topics) or proposal
-    require_same_history(manifest, spec, topics.app)
-    if shards not in (None, manifest.shards):
-        raise InputError(
-            f"app {topics.app} keeps its state in {manifest.shards} shard(s), not {shards}. "
-            f"Leave out --shards to join it. To change the count: {_REBUILD}"
-        )
-
-    kept_ms = retention_ms(spec)
-    counts = await ensure_topics(
-        cluster, [Topic(topics[name], retention_ms=kept_ms) for name in spec.streams]
-    )
-    width = counts[topics[TRANSACTIONS]]
-    outcomes = [Topic(topics[role], width, retention_ms=kept_ms) for role in (SCORES, REJECTS)]
-    internal = _internal_topics(topics, manifest.shards)
-    counts |= await ensure_topics(cluster, [*outcomes, *internal])
-    for topic in internal:
-        if counts[topic.name] != topic.partitions:
-            raise InputError(
-                f"topic {topic.name} has {counts[topic.name]} partition(s), and with "
-                f"{manifest.shards} shard(s) it needs {topic.partitions}"
-            )
-    return Layout(cluster, topics, manifest, counts)
-
-
 async def find_layout(cluster: Cluster, topics: Topics) -> Layout | None:
     """The app as its workers left it, if any has run. Creates nothing."""
     async with cluster.admin() as admin:
         counts = await partition_counts(admin)
-    if topics[MANIFEST] not in counts or topics[INTAKE] not in counts:
-        return None
-    manifest = await _read_manifest(cluster, topics)
-    return Layout(cluster, topics, manifest, counts) if manifest else None
+    async with Reader(cluster) as reader:
+        manifest = await read_manifest(reader, topics) if topics[MANIFEST] in counts else None
+        if manifest:
+            await require_same_topics(manifest, reader)
+        if not manifest or topics[INTAKE] not in counts:
+            return None
+        return Layout(cluster, with_inputs(topics, await read_position(reader, topics)), manifest, counts)
 
 
 async def open_layout(cluster: Cluster, topics: Topics) -> Layout:
@@ -136,29 +120,44 @@ def definitions_of(spec: Spec) -> dict[str, str]:
 
 def require_same_history(manifest: Manifest, spec: Spec, app: str) -> None:
     if changes := differences(manifest.definitions, definitions_of(spec)):
-        raise InputError(f"app {app} holds state for other history: {changes}. {_REBUILD}")
+        raise InputError(f"app {app} holds state for other history: {changes}. {REBUILD}")
 
 
-def _internal_topics(topics: Topics, shards: int) -> list[Topic]:
-    # `verify` starts from an uncompacted checkpoint once the journal's start has expired.
-    verifiable = _COMPACTED | {"min.compaction.lag.ms": str(HOUR_MS)}
-    wanted = [
-        Topic(topics[COMMANDS]),
-        Topic(topics[JOURNAL]),
-        Topic(topics[HISTORY], shards, compact=True, config=verifiable),
-        Topic(topics[INTAKE], compact=True, config=_COMPACTED),
-    ]
-    if shards > 1:
-        wanted.append(Topic(topics[PARTS], shards * shards))
-        wanted.append(Topic(topics[PROGRESS], shards, compact=True, config=_COMPACTED))
-    return wanted
+def with_inputs(topics: Topics, position: Position | None) -> Topics:
+    """An input that is not named is the one that the app has been reading."""
+    recorded = {role: name for role, (name, _) in position.inputs.items()} if position else {}
+    return replace(topics, renamed=recorded | dict(topics.renamed))
 
 
-async def _read_manifest(cluster: Cluster, topics: Topics) -> Manifest | None:
+async def read_position(reader: Reader, topics: Topics, committed: bool = True) -> Position | None:
+    stored = await reader.latest(TopicPartition(topics[INTAKE], 0), POSITION_KEY, committed)
+    return None if stored is None else load(stored, Position)
+
+
+async def read_manifest(reader: Reader, topics: Topics) -> Manifest | None:
+    """The first proposal, with the ids of its topics if those have been added."""
     partition = TopicPartition(topics[MANIFEST], 0)
-    async with Reader(cluster) as reader:
-        async for records in reader.read(
-            partition, await reader.start(partition), await reader.end(partition)
-        ):
-            return load(records[0].value, Manifest)
-    return None
+    found: list[Manifest] = [load(record.value, Manifest) async for record in reader.backwards(partition)]
+    return next((one for one in found if one.identity == found[-1].identity and one.topics), None) or (
+        found[-1] if found else None
+    )
+
+
+async def require_same_topics(manifest: Manifest, reader: Reader) -> None:
+    if replaced := await replaced_topics(manifest, reader):
+        raise Halted(replaced[0])
+
+
+async def replaced_topics(manifest: Manifest, reader: Reader) -> list[str]:
+    cluster, ids = await reader.identities(name for name, _ in manifest.topics.values())
+    if manifest.cluster and cluster != manifest.cluster:
+        return [
+            f"the app was founded on Kafka cluster {manifest.cluster}, and this is {cluster}: its stored "
+            f"offsets mean nothing in a copy of its topics. {REBUILD}"
+        ]
+    return [
+        f"topic {name} was deleted{' and created again' * (name in ids)}, and with it part of the app's "
+        f"state. {REBUILD}"
+        for name, known_id in manifest.topics.values()
+        if name not in ids or (known_id and ids[name] != known_id)
+    ]

@@ -9,15 +9,16 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from aiokafka import TopicPartition, errors
-from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
-from aiokafka.record import MemoryRecords
 
+from stream_app.kafka.client import Client
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.fetched import CorruptBatch, Record, Unpacker
+from stream_app.kafka.identity import Identities, identities
 from stream_app.worker.errors import Halted, OffsetGone
 
 FETCH_BYTES = 4 << 20
@@ -27,14 +28,8 @@ WAIT_S = 0.25
 RETRY_S = 0.2
 PATIENCE_S = 120
 METADATA_AGE_MS = 5000
+MAX_SPAN = 65_536  # offsets that a search backwards holds at a time
 EARLIEST, LATEST = -2, -1
-
-
-class Record(Protocol):
-    offset: int
-    timestamp: int | None
-    key: bytes | None
-    value: bytes | None
 
 
 class Reader:
@@ -42,8 +37,10 @@ class Reader:
 
     def __init__(self, cluster: Cluster, skip_expired: bool = False) -> None:
         self.positions: dict[TopicPartition, int] = {}
+        self.setbacks = 0  # how often a partition was not where it had been
         self._skip_expired = skip_expired
-        self._client = AIOKafkaClient(**cluster.client_options(), metadata_max_age_ms=METADATA_AGE_MS)
+        self._unpackers: dict[TopicPartition, Unpacker] = defaultdict(Unpacker)
+        self._client = Client(cluster, metadata_max_age_ms=METADATA_AGE_MS)
         self._stable: dict[TopicPartition, int] = {}
         self._fetches: dict[int, tuple[asyncio.Task[Any], dict[TopicPartition, int]]] = {}
         self._failing_since: dict[TopicPartition, float] = {}
@@ -63,6 +60,17 @@ class Reader:
         await self._client.add_topic(topic)
         numbers = self._client.cluster.partitions_for_topic(topic) or ()
         return [TopicPartition(topic, number) for number in sorted(numbers)]
+
+    async def identities(self, topics: Iterable[str], wait: bool = False) -> Identities:
+        """With `wait`, once the topics exist: a broker may not have heard of a new one yet."""
+        names, give_up = set(topics), time.monotonic() + PATIENCE_S
+        while absent := names - (found := await identities(self._client, names)).topics.keys():
+            if not wait:
+                break
+            if time.monotonic() > give_up:
+                raise Halted(f"topic {absent.pop()} does not exist")
+            await asyncio.sleep(RETRY_S)
+        return found
 
     def lag(self, partition: TopicPartition) -> int:
         """Committed offsets left to read, as of the last fetch; 1 before the first, to be safe."""
@@ -104,17 +112,24 @@ class Reader:
             if records := (await self.poll([partition])).get(partition):
                 yield records if records[-1].offset < end else [r for r in records if r.offset < end]
 
-    async def latest(self, partition: TopicPartition, key: bytes, committed: bool = True) -> bytes | None:
-        """The last value written under a key, searching back from the `end`."""
+    async def backwards(self, partition: TopicPartition, committed: bool = True) -> AsyncIterator[Record]:
+        """The records from the `end` back to the start."""
         start, end = await self.start(partition), await self.end(partition, committed)
         span = 16
-        values: list[bytes | None] = []
-        while end > start and not values:
+        while end > start:
             first = max(start, end - span)
-            async for records in self.read(partition, first, end):
-                values += [record.value for record in records if record.key == key]
-            end, span = first, span * 8
-        return values[-1] if values else None
+            for record in reversed(
+                [r async for records in self.read(partition, first, end) for r in records]
+            ):
+                yield record
+            end, span = first, min(span * 8, MAX_SPAN)
+
+    async def latest(self, partition: TopicPartition, key: bytes, committed: bool = True) -> bytes | None:
+        """The last value written under a key."""
+        async for record in self.backwards(partition, committed):
+            if record.key == key:
+                return record.value
+        return None
 
     def _fetch(self, leader: int, partitions: list[TopicPartition], wait_s: float, min_bytes: int) -> None:
         # A broker fills its reply in request order, so a fixed order could starve the last partitions.
@@ -160,44 +175,27 @@ class Reader:
     def _unpack(
         self, partition: TopicPartition, data: bytes, aborted: list[tuple[int, int]], room: int
     ) -> list[Record]:
-        """Drop transaction markers and aborted records, and move the position past all of them."""
-        start = position = self.positions[partition]
-        aborts = sorted(((first, producer) for producer, first in aborted), reverse=True)
-        aborting: set[int] = set()
-        records: list[Record] = []
-        batches: Any = MemoryRecords(data)
-        while batches.has_next() and room > 0:
-            batch = batches.next_batch()
-            if not batch.validate_crc():
-                raise Halted(f"{describe(partition)} is corrupt on the broker near offset {position}")
-            position = batch.next_offset
-            while aborts and aborts[-1][0] < position:
-                aborting.add(aborts.pop()[1])
-            if batch.is_control_batch:
-                aborting.discard(batch.producer_id)
-            elif not (batch.is_transactional and batch.producer_id in aborting):
-                before = len(records)
-                records += batch
-                if getattr(batch, "compression_type", True):  # batches of the old formats do not say
-                    room -= sum(len(r.key or b"") + len(r.value or b"") for r in records[before:])
-        self.positions[partition] = max(start, position)
-        return (
-            records
-            if not records or records[0].offset >= start
-            else [r for r in records if r.offset >= start]
-        )
+        position = self.positions[partition]
+        try:
+            records, self.positions[partition] = self._unpackers[partition].unpack(
+                data, position, aborted, room
+            )
+        except CorruptBatch:
+            raise Halted(f"{describe(partition)} is corrupt on the broker near offset {position}") from None
+        return records
 
     async def _out_of_range(self, partition: TopicPartition) -> None:
+        """Before the start, records have expired. Past the end they are lost, and a rewind would repeat."""
         position = self.positions[partition]
+        self.setbacks += 1
         start, end = await self.start(partition), await self.end(partition, committed=False)
-        if start <= position <= end:
-            return
-        if not self._skip_expired:
+        if position < start and self._skip_expired:
+            self.positions[partition] = start
+        elif not start <= position <= end:
             raise OffsetGone(
                 f"offset {position} of {describe(partition)} is next to be read, "
                 f"but the broker holds only offsets {start} to {end}"
             )
-        self.positions[partition] = start
 
     async def _list_offset(self, partition: TopicPartition, which: int, committed: bool) -> int:
         request = OffsetRequest(-1, int(committed), [(partition.topic, [(partition.partition, which)])])
@@ -227,6 +225,7 @@ class Reader:
     async def _back_off(self, partitions: Iterable[TopicPartition], error: errors.KafkaError) -> None:
         """Let a broker restart or a leader move, within PATIENCE_S."""
         now = time.monotonic()
+        self.setbacks += 1
         # aiokafka has no class for some passing errors of newer brokers.
         passing = error.retriable or isinstance(error, errors.UnknownError | errors.StaleMetadata)
         for partition in partitions:

@@ -13,9 +13,12 @@ FORMAT = 1
 OWN_PREFIX = b"\xff"
 POSITION_KEY = OWN_PREFIX + b"position"
 CHECKPOINT_KEY = OWN_PREFIX + b"checkpoint"
+MANIFEST_KEY = OWN_PREFIX + b"manifest"
 PROGRESS_KEY = b"progress"
+MAX_OUTCOME_BYTES = 900_000
 
 Offsets = dict[str, dict[int, int]]  # topic -> partition -> the next offset to read
+Named = dict[str, tuple[str, str]]  # role -> the name and the id of its topic
 T = TypeVar("T")
 
 
@@ -25,6 +28,8 @@ class Manifest(Struct):
     identity: str
     shards: int
     definitions: dict[str, str]
+    cluster: str = ""
+    topics: Named = field(default_factory=dict)  # the internal ones, once they have been created
 
 
 class Serving(Struct, frozen=True):
@@ -43,6 +48,8 @@ class Entry(Struct):
     starts: Offsets  # where the inputs stood before this entry
     events: bytes
     keys: list[bytes | None]  # the Kafka key of each transaction
+    headers: list[bytes] = field(default_factory=list)  # and its headers, if any has some
+    max_score_bytes: int = MAX_OUTCOME_BYTES  # a longer score was a reject
 
 
 class Part(Struct):
@@ -67,6 +74,15 @@ class Verdict(Struct):
     refusal: str | None = None
 
 
+class Resumed(Struct):
+    """The last time that an operator moved an input's position. Offsets from before may be used again."""
+
+    entry: int
+    next_turns: list[int]  # the scorers'
+    inputs: Offsets
+    outcomes: Offsets
+
+
 class Position(Struct):
     """Intake's progress, written with each of its transactions."""
 
@@ -79,6 +95,9 @@ class Position(Struct):
     backfills: dict[str, Loaded] = field(default_factory=dict)
     backfilled_until: float | None = None
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    inputs: Named = field(default_factory=dict)
+    marks: dict[str, dict[int, tuple[int, int]]] = field(default_factory=dict)  # last offset read; its time
+    resumed: Resumed | None = None
 
     @property
     def backfilling(self) -> bool:

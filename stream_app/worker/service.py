@@ -16,12 +16,14 @@ from stream_app.errors import InputError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import Topics
 from stream_app.model import Model
+from stream_app.observe.observer import Observer
+from stream_app.spec import require_servable
 from stream_app.web.listener import Listener
-from stream_app.web.observer import Observer
 from stream_app.web.server import serve
 from stream_app.worker.context import Context
 from stream_app.worker.errors import Halted
-from stream_app.worker.layout import HISTORY, INTAKE, create_layout
+from stream_app.worker.founding import create_layout
+from stream_app.worker.layout import HISTORY, INTAKE
 from stream_app.worker.library import Library
 from stream_app.worker.overrides.app import App
 from stream_app.worker.records import Serving
@@ -49,10 +51,13 @@ class Settings:
 async def work(cluster: Cluster, topics: Topics, settings: Settings, listener: Listener | None) -> None:
     """Return after SIGTERM or SIGINT, with nothing half done. Raise if the worker cannot go on."""
     model = Model.load(settings.model)
+    require_servable(model.spec)
     for note in model.notes:
         log.warning(note)
     with _sole_use_of(settings.state_dir / topics.app) as folder:
         layout = await create_layout(cluster, topics, model.spec, settings.shards)
+        topics = layout.topics
+        _note_other_state(folder, layout.manifest.identity)
         library = Library([settings.model, *settings.models], model)
         observer = Observer(topics.app, library.scorer(Serving(model.checksum)))
 
@@ -77,8 +82,10 @@ async def work(cluster: Cluster, topics: Topics, settings: Settings, listener: L
         context = Context(
             layout,
             app,
-            app.add_table("intake", topics[INTAKE], 1),
-            app.add_table("history", topics[HISTORY], layout.shards),
+            {
+                INTAKE: app.add_table("intake", topics[INTAKE], 1),
+                HISTORY: app.add_table("history", topics[HISTORY], layout.shards),
+            },
             model,
             library,
             observer,
@@ -99,7 +106,8 @@ async def _run(app: App, supervisor: Supervisor, ended: asyncio.Future[BaseExcep
     await app.start()
     supervising = asyncio.create_task(supervisor.run())
     try:
-        await ended
+        if await ended is None:
+            await supervisor.finish()
     finally:
         supervising.cancel()
         with suppress(asyncio.CancelledError):
@@ -121,6 +129,15 @@ def _sole_use_of(folder: Path) -> Iterator[Path]:
         except BlockingIOError:
             raise InputError(f"another worker is using {folder}: give each its own --state-dir") from None
         yield folder
+
+
+def _note_other_state(folder: Path, identity: str) -> None:
+    if others := sorted(path.name for path in folder.glob("*/") if path.name != identity):
+        log.warning(
+            "the state folder also holds an app of this name from another cluster, or one that was deleted. "
+            "It is not used: check --broker, then delete it",
+            extra={"folders": others},
+        )
 
 
 def _quiet_garbage_collector() -> None:

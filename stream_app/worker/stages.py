@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 from faust import StreamT
 
-from stream_app.columns import Columns, decode
+from stream_app.columns import Columns
 from stream_app.engine import pack
 from stream_app.worker import changelog, journal
 from stream_app.worker.context import Context
 from stream_app.worker.errors import CommitUncertain
+from stream_app.worker.faults import entries_written, require_position, require_state
 from stream_app.worker.inputs import Cut
 from stream_app.worker.intake import Intake
-from stream_app.worker.layout import JOURNAL, PROGRESS
+from stream_app.worker.layout import HISTORY, INTAKE, JOURNAL, PROGRESS
 from stream_app.worker.outcomes import Outcomes, score
-from stream_app.worker.overrides.store import BatchStore, TablePartition
+from stream_app.worker.overrides.store import TablePartition
 from stream_app.worker.reader import Reader
 from stream_app.worker.records import PROGRESS_KEY, Entry, Part, dump
 from stream_app.worker.shard import Shard
@@ -39,10 +40,11 @@ async def score_alone(context: Context, _: int, pulse: Pulse) -> None:
     layout = context.layout
     async with (
         _fence(context, "intake") as transactions,
-        _restored(context, context.intake_table, 0, pulse) as intake_table,
-        _restored(context, context.history_table, 0, pulse) as history_table,
+        _restored(context, HISTORY, 0, pulse) as history_table,  # first, so that it cannot be the newer
+        _intake(context, pulse) as intake,
     ):
-        intake, shard = Intake(context, intake_table), Shard(context, history_table)
+        shard = Shard(context, history_table)
+        require_position(layout, intake.position, shard.entries)
         await _replay_journal(context, shard, intake.position.entries, pulse)
 
         async def agent(stream: StreamT[Cut]) -> None:
@@ -54,10 +56,10 @@ async def score_alone(context: Context, _: int, pulse: Pulse) -> None:
                     prior = shard.advance(entry, events)  # read prior state
                     if entry.keys:
                         scorer = await context.scorer(entry.serving)
-                        outcomes.publish(scorer, score(scorer, events, prior, entry.keys))
+                        outcomes.publish(scorer, score(scorer, entry, events, prior))
                 shard.checkpoint_if_due(outbox)
                 await transactions.commit(outbox)  # publish
-                changelog.update(intake_table, outbox)  # and only then update
+                changelog.update(intake.table, outbox)  # and only then update
                 changelog.update(history_table, outbox)
                 shard.journal_offset = outbox.ends.get(layout.partition(JOURNAL), shard.journal_offset)
                 outcomes.report(context.observer)
@@ -67,18 +69,14 @@ async def score_alone(context: Context, _: int, pulse: Pulse) -> None:
 
 
 async def run_intake(context: Context, _: int, pulse: Pulse) -> None:
-    async with (
-        _fence(context, "intake") as transactions,
-        _restored(context, context.intake_table, 0, pulse) as table,
-    ):
-        intake = Intake(context, table)
+    async with _fence(context, "intake") as transactions, _intake(context, pulse) as intake:
 
         async def agent(stream: StreamT[Cut]) -> None:
             async for cut in stream:
                 outcomes = Outcomes(context.layout)
                 await intake.admit(cut, outcomes)
                 await transactions.commit(outcomes.outbox)
-                changelog.update(table, outcomes.outbox)
+                changelog.update(intake.table, outcomes.outbox)
                 outcomes.report(context.observer)
                 pulse.running()
 
@@ -90,7 +88,7 @@ async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
     layout = context.layout
     async with (
         _fence(context, f"shard-{number}") as transactions,
-        _restored(context, context.history_table, number, pulse) as table,
+        _restored(context, HISTORY, number, pulse) as table,
     ):
         shard = Shard(context, table)
 
@@ -99,7 +97,7 @@ async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
                 outbox = Outbox()
                 for entry, offset in entries:
                     if entry.number >= shard.entries:
-                        prior = shard.advance(entry, decode(entry.events))
+                        prior = shard.replay(entry)
                         if entry.turn is not None:
                             scorer = entry.turn % layout.shards
                             part = Part(entry.turn, pack(prior), entry if scorer == number else None)
@@ -110,9 +108,7 @@ async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
                 changelog.update(table, outbox)
                 pulse.running()
 
-        source = journal.tail(
-            layout.cluster, layout.partition(JOURNAL), shard.journal_offset, context.observer.lag
-        )
+        source = journal.tail(layout.cluster, layout.partition(JOURNAL), shard.journal_offset)
         await context.app.run_agent(agent, source)
 
 
@@ -126,7 +122,8 @@ async def run_scorer(context: Context, number: int, pulse: Pulse) -> None:
                 outcomes = Outcomes(layout)
                 for entry, prior in joined:
                     scorer = await context.scorer(entry.serving)
-                    outcomes.publish(scorer, score(scorer, decode(entry.events), prior, entry.keys))
+                    events = journal.events_of(entry, scorer.model.spec)
+                    outcomes.publish(scorer, score(scorer, entry, events, prior))
                 if joined:
                     outcomes.outbox.add(
                         layout.partition(PROGRESS, number), [PROGRESS_KEY], [dump(turns.progress)]
@@ -139,26 +136,42 @@ async def run_scorer(context: Context, number: int, pulse: Pulse) -> None:
 
 
 async def stand_by_for_intake(context: Context, number: int, pulse: Pulse) -> None:
-    with context.intake_table.open(number) as table:
-        await changelog.follow(context.layout.cluster, table, pulse.running)
+    with context.table(INTAKE, number) as table:
+        await changelog.follow(context.layout, table, pulse.running)
 
 
 async def stand_by_for_shard(context: Context, number: int, pulse: Pulse) -> None:
-    with context.history_table.open(number) as table:
-        await changelog.follow(context.layout.cluster, table, pulse.running)
-
-
-def _fence(context: Context, stage: str) -> Transactions:
-    return Transactions(context.layout.cluster, f"{context.layout.topics.app}.{stage}")
+    with context.table(HISTORY, number) as table:
+        await changelog.follow(context.layout, table, pulse.running)
 
 
 @asynccontextmanager
-async def _restored(
-    context: Context, store: BatchStore, number: int, pulse: Pulse
-) -> AsyncIterator[TablePartition]:
-    with store.open(number) as table:
-        await changelog.restore(context.layout.cluster, table, pulse.recovering)
+async def _fence(context: Context, stage: str) -> AsyncIterator[Transactions]:
+    layout = context.layout
+    async with Reader(layout.cluster) as reader:
+        await require_state(layout, reader)
+    async with Transactions(layout.cluster, f"{layout.topics.app}.{stage}", layout.message_limits) as started:
+        yield started
+
+
+@asynccontextmanager
+async def _restored(context: Context, role: str, number: int, pulse: Pulse) -> AsyncIterator[TablePartition]:
+    with context.table(role, number) as table:
+        await changelog.restore(context.layout, table, pulse.recovering)
         yield table
+
+
+@asynccontextmanager
+async def _intake(context: Context, pulse: Pulse) -> AsyncIterator[Intake]:
+    async with Reader(context.layout.cluster) as reader:
+        written = await entries_written(context.layout, reader)
+    async with _restored(context, INTAKE, 0, pulse) as table:
+        intake = Intake(context, table)
+        require_position(context.layout, intake.position, written)
+        try:
+            yield intake
+        finally:
+            context.offsets = {}
 
 
 async def _replay_journal(context: Context, shard: Shard, entries: int, pulse: Pulse) -> None:
@@ -170,7 +183,7 @@ async def _replay_journal(context: Context, shard: Shard, entries: int, pulse: P
                 reader, layout.partition(JOURNAL), shard.journal_offset
             ):
                 if entry.number >= shard.entries:
-                    shard.advance(entry, decode(entry.events))
+                    shard.replay(entry)
                 shard.journal_offset = offset
                 pulse.recovering()
     if shard.entries > entries:

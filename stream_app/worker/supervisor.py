@@ -9,16 +9,22 @@ from typing import Any, NamedTuple
 
 from aiokafka.errors import KafkaError
 
+from stream_app.errors import StateDamaged
 from stream_app.worker import stages
 from stream_app.worker.context import Context
-from stream_app.worker.errors import CommitUncertain, Halted, StateDamaged
-from stream_app.worker.layout import HISTORY, INTAKE
+from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone
+from stream_app.worker.faults import lost_state
+from stream_app.worker.layout import HISTORY, INTAKE, REBUILD
+from stream_app.worker.reader import Reader
 from stream_app.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 GROUP = "joining the consumer group"
 RESTART_DELAY_S = 1
+FINISH_S, POLL_S = 8, 0.05
+GUARD_S = 2
+PUBLISH_S, PUBLISH_AGAIN_S = 1, 600
 MAX_FAILURES, FAILURE_WINDOW_S = 6, 60
 
 
@@ -40,6 +46,7 @@ class Supervisor:
         watchdog.beat(GROUP)
 
     async def run(self) -> None:
+        chores = [asyncio.create_task(chore) for chore in (self._guard_state(), self._publish_offsets())]
         try:
             while True:
                 await self._assigned.wait()
@@ -49,7 +56,53 @@ class Supervisor:
                     self._settled.set()
                     self._update_readiness()
         finally:
+            for chore in chores:
+                chore.cancel()
+            await asyncio.gather(*chores, return_exceptions=True)
             await self._run_only([])
+
+    async def finish(self) -> None:
+        """Before a clean stop: score and save what has been journalled, as the journal will expire."""
+        context = self._context
+        context.stopping = True
+        try:
+            async with asyncio.timeout(FINISH_S), Reader(context.layout.cluster) as reader:
+                await self._finished(reader)
+                if context.offsets:
+                    await context.app.publish_offsets(context.offsets)
+        except (TimeoutError, KafkaError, Halted):
+            log.warning("stopping with unsaved entries: a worker must run again before the journal expires")
+
+    async def _finished(self, reader: Reader) -> None:
+        """Intake's owner waits for all shards, and takes over any that stop first. Others wait for theirs."""
+        layout, names = self._context.layout, {stage.name for stage in self._tasks}
+        shards = [n for n in range(layout.shards) if names & {"intake", f"shard-{n}"}]
+        while any(stage.name == "intake" for stage in self._tasks) and not self._context.intake_paused:
+            await asyncio.sleep(POLL_S)
+        if shards and (position := await layout.position(reader)):
+            for number in shards:
+                while not await layout.has_finished(reader, number, position):
+                    await asyncio.sleep(POLL_S)
+
+    async def _guard_state(self) -> None:
+        """A topic that is only written would otherwise be missed when it is needed, and not before."""
+        while True:
+            try:
+                async with Reader(self._context.layout.cluster) as reader:
+                    while not (lost := await lost_state(self._context.layout, reader)):
+                        await asyncio.sleep(GUARD_S)
+                return self._fail(Halted(lost[0]))
+            except (KafkaError, Halted):  # an outage is left to the stages
+                await asyncio.sleep(GUARD_S)
+
+    async def _publish_offsets(self) -> None:
+        published, again_at = None, 0.0
+        while True:
+            await asyncio.sleep(PUBLISH_S)
+            offsets = self._context.offsets
+            due = offsets != published or time.monotonic() > again_at  # or Kafka would expire them
+            if offsets and due and await self._context.app.publish_offsets(offsets):
+                published, again_at = offsets, time.monotonic() + PUBLISH_AGAIN_S
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:
         self._rebalancing = True
@@ -88,7 +141,6 @@ class Supervisor:
         for stage in lost:
             self._watchdog.forget(stage.name)
             del observer.stages[stage.name]
-            observer.lags.clear()
         for stage in wanted:
             if stage not in self._tasks:
                 self._watchdog.beat(stage.name)
@@ -103,14 +155,20 @@ class Supervisor:
 
         pulse = stages.Pulse(lambda: self._watchdog.beat(stage.name), running)
         failures: deque[float] = deque(maxlen=MAX_FAILURES)
+        damages = set()
         while True:
             # Starting fences the other owner, so only a worker that knows it is the owner may.
             await self._settled.wait()
             try:
                 await stage.run(self._context, stage.number, pulse)
                 raise asyncio.CancelledError  # a stage has no end, unless Faust's stream absorbed this
-            except (CommitUncertain, StateDamaged, KafkaError) as error:
+            except (CommitUncertain, OffsetGone, StateDamaged, KafkaError) as error:
+                # A stage that lost its place in a topic finds the cause as it starts again.
                 reason = f"{type(error).__name__}: {error}"
+                if reason in damages:
+                    words = f"{stage.name} finds the same damage in state restored from Kafka: {error}"
+                    return self._fail(Halted(f"{words}. {REBUILD}"))
+                damages = {reason} if isinstance(error, StateDamaged) else set()
                 if not getattr(error, "retriable", False):  # an outage is left to the watchdog
                     failures.append(time.monotonic())
                 if len(failures) == MAX_FAILURES and failures[-1] - failures[0] < FAILURE_WINDOW_S:

@@ -11,34 +11,44 @@ After any failure in steps 4 and 5 the stage starts again from step 1.
 """
 
 import asyncio
+from collections.abc import Mapping
 from typing import Self
 
+import numpy as np
 from aiokafka import TopicPartition
 
 from stream_app.kafka.cluster import Cluster
-from stream_app.packed import Items, Packed, Run
+from stream_app.packed import Items, Packed
 from stream_app.worker.errors import CommitUncertain
 from stream_app.worker.overrides.producer import BatchProducer
 
 RETRY_MS = 50
 FINISH_S = 5
+_NO_BYTES = np.empty(0, np.uint8)
 
 
 class Outbox:
     """The records of one transaction."""
 
     def __init__(self) -> None:
-        self.records: dict[TopicPartition, list[Run]] = {}
+        self.records: dict[TopicPartition, list[tuple[Items, Items, Items]]] = {}
         self.ends: dict[TopicPartition, int] = {}  # once sent: the offset after each partition's last record
 
-    def add(self, partition: TopicPartition, keys: Items, values: Items) -> None:
-        self.records.setdefault(partition, []).append((keys, values))
+    def add(self, partition: TopicPartition, keys: Items, values: Items, headers: Items = ()) -> None:
+        self.records.setdefault(partition, []).append((keys, values, headers or no_headers(len(keys))))
+
+
+def no_headers(count: int) -> Packed:
+    zeros = np.zeros(count, np.int64)
+    return Packed(_NO_BYTES, zeros, zeros)
 
 
 class Transactions:
-    def __init__(self, cluster: Cluster, transactional_id: str) -> None:
+    def __init__(
+        self, cluster: Cluster, transactional_id: str, limits: Mapping[str, int] | None = None
+    ) -> None:
         self._producer = BatchProducer(
-            **cluster.client_options(), transactional_id=transactional_id, retry_backoff_ms=RETRY_MS
+            cluster, limits or {}, transactional_id=transactional_id, retry_backoff_ms=RETRY_MS
         )
         self._topics: set[str] = set()
         self._committing: asyncio.Task[None] | None = None

@@ -7,12 +7,13 @@ import numpy as np
 from stream_app.columns import AT, STREAM, TIME, Columns, Text, concat, decode, encode, take
 from stream_app.engine import Engine
 from stream_app.messages import Decoder, encode_events, encode_scores
+from stream_app.observe.observer import SENT, Observer
 from stream_app.packed import Packed
 from stream_app.rocks import RocksStore
 from stream_app.scorer import Scorer
 from stream_app.spec import TEXT_KINDS, TRANSACTIONS
-from stream_app.web.observer import SENT, Observer
 from stream_app.worker.overrides.batches import batches_of
+from stream_app.worker.transactions import no_headers
 
 ROWS = 2048
 
@@ -36,7 +37,7 @@ def warm_up(scorer: Scorer) -> None:
     for batch in rows, take(rows, slice(1)):
         scored = scorer.score(batch)
         messages = encode_scores(spec, scorer.model.id, scored)
-        batches_of(Packed.of([None] * len(messages)), messages)
+        batches_of(Packed.of([None] * len(messages)), messages, no_headers(len(messages)))
         Observer("", scorer).scored(scored | {SENT: scored[TIME]})
     with suppress(Exception):  # a model may refuse made-up values
         scorer.model.explain(take(rows, slice(1)))

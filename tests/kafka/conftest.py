@@ -13,10 +13,10 @@ from stream_app.kafka.topics import Topics
 from tests.tools import unavailable
 
 
-def started(stack, folder, **options):
-    """A broker that ends with `stack`."""
+def started(stack, folder, kind=LocalBroker, **options):
+    """A broker or cluster that ends with `stack`."""
     try:
-        return stack.enter_context(LocalBroker(folder, **options))
+        return stack.enter_context(kind(folder, **options))
     except BrokerUnavailable as error:
         unavailable(str(error))
 

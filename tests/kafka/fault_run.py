@@ -1,14 +1,16 @@
-"""The fault run: workers under load on a broker of their own, and one fault after another.
+"""The fault run: workers under load on three brokers of their own, and one fault after another.
 
-    python -m tests.kafka.fault_run [--faults 114] [--seed 0] [--shards 4] [--workers 3]
+    python -m tests.kafka.fault_run [--faults 300] [--seed 0] [--shards 4] [--workers 3]
 
 The seed fixes the traffic and the order of faults, but not where each one lands. It exits with 1 unless
-`verify` and the oracle both find nothing lost, repeated or differing. Linux only.
+`verify` and the oracle both find nothing lost, repeated or differing, and scoring resumed in time after each
+lost broker. The mistakes that rightly stop an app are then made on the same cluster. Linux only.
 """
 
 import argparse
 import asyncio
 import logging
+import os
 import random
 import resource
 import shutil
@@ -16,46 +18,71 @@ import signal
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partialmethod
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+from stream_app.columns import AT, encode
 from stream_app.control.status import members, status_of
-from stream_app.kafka.local_broker import LocalBroker
 from stream_app.kafka.topics import Topics
-from stream_app.worker.layout import HISTORY, INTAKE
+from stream_app.worker.commands import digest_of
+from stream_app.worker.layout import COMMANDS, HISTORY, INTAKE, JOURNAL, MANIFEST
+from stream_app.worker.records import Backfill, dump
+from tests.kafka import workers as kafka
+from tests.kafka.links import LinkedCluster
 from tests.kafka.live_app import fitted, judge, layout_of, verified, with_reader
 from tests.kafka.traffic import PARTITIONS, Traffic, is_valid
 from tests.kafka.workers import Workers, create_topic, wait_for
 
 SESSION_S = 2
-BROKER_SETTINGS = {"group.min.session.timeout.ms": 1000, "log.cleaner.backoff.ms": 500}
+RESUME_S = 15
+# How soon a cluster gives up on a broker is Kafka's default here, as it is most of a pause.
+BROKER_SETTINGS = {
+    "log.cleaner.backoff.ms": 500,
+    "broker.heartbeat.interval.ms": 2000,
+    "broker.session.timeout.ms": 9000,
+}
 EAGER_COMPACTION = {"cleanup_policy": "compact", "segment_ms": 2000, "min_cleanable_dirty_ratio": 0.01}
+EAGER_COMPACTION |= {"unclean_leader_election_enable": "false"}
 STEPS = ["computed", "half_sent", "sent", "committing", "committed", "updated"]
 KILLS = [f"kill_when_{step}" for step in STEPS]
+BROKER_FAULTS = ["freeze_broker", "kill_leader", "kill_coordinator", "roll_brokers", "cut_link"]
 FAULTS = [
     *KILLS,
     *("kill_when_restoring", "kill_everyone", "suspend", "suspend_in_commit", "join", "leave"),
-    *("delete_state", "corrupt_state", "fill_disk", "restart_broker", "restore_from_compacted"),
-    *("abort_upstream", "send_poison"),
+    *(
+        "delete_state",
+        "corrupt_state",
+        "flip_bit",
+        "restore_old_state",
+        "fill_disk",
+        "restore_from_compacted",
+    ),
+    *("abort_upstream", "send_poison", "send_bad_backfill", "delete_manifest"),
+    *BROKER_FAULTS,
 ]
 
 
 class Run:
     """Each method named in FAULTS causes that fault, makes sure that it happened, and restarts its victim."""
 
-    def __init__(self, broker, workers, traffic, model, shards, size, seed):
-        self.broker, self.workers, self.traffic, self.model = broker, workers, traffic, model
+    def __init__(self, cluster, workers, traffic, model, shards, size, seed):
+        self.cluster, self.workers, self.traffic, self.model = cluster, workers, traffic, model
         self.shards, self.size, self.random = shards, size, random.Random(seed)
-        self.running = []
+        self.running, self.pauses = [], defaultdict(list)
         for _ in range(size):
             self.start()
         for worker in self.running:
             worker.wait_ready()
-        self.layout = layout_of(broker.address, workers.app)
+        self.layout = layout_of(cluster.address, workers.app)
 
     def start(self, state_dir=None):
         options = "--shards", self.shards, "--session-timeout", SESSION_S, "--cache-mb", 1
+        if len(self.workers.started) % 2:
+            options += "--broker", self.cluster.linked_address
         self.running.append(
             self.workers.start(
                 self.model.path, *options, state_dir=state_dir, module="tests.kafka.faulty_worker"
@@ -186,10 +213,110 @@ class Run:
         assert "error: cannot use the state in" in worker.log, worker.log
         self.restart(worker)
 
-    def restart_broker(self):
-        self.owner()  # a worker that is still starting would rightly exit for want of a broker
-        self.broker.restart(self.random.choice([signal.SIGKILL, signal.SIGTERM]))
+    def flip_bit(self):
+        """In a file that is read long after the worker has opened it."""
+        worker = self.owner(INTAKE)
+        assert worker.stop() == 0, worker.log
+        file = self.random.choice(sorted(worker.state_dir.rglob("intake*/*.sst")))
+        data = bytearray(file.read_bytes())
+        data[self.random.randrange(len(data) // 2)] ^= 1 << self.random.randrange(8)
+        file.write_bytes(data)
+        self.restart(worker)
+
+    def restore_old_state(self):
+        """Every worker comes back with a folder from a backup."""
+        for worker in self.running:
+            worker.kill()
+            if worker.state_dir.exists():
+                shutil.copytree(worker.state_dir, worker.state_dir.with_suffix(".old"))
+        self.kill_everyone()
         self.wait_for_progress()
+        for worker in self.running:
+            worker.kill()
+            shutil.rmtree(worker.state_dir, ignore_errors=True)
+            if (old := worker.state_dir.with_suffix(".old")).exists():
+                old.rename(worker.state_dir)
+        self.kill_everyone()
+
+    def delete_manifest(self):
+        """The next worker to start writes it again."""
+        self.owner()
+        kafka.delete_topic(self.cluster.address, self.layout.topics[MANIFEST])
+        self.restart(self.random.choice(self.running)).wait_ready()
+
+    def send_bad_backfill(self):
+        request, digest = f"bad-{self.random.random()}", digest_of(self.layout.manifest.definitions)
+        chunk = Backfill(request, "job", digest, None, 0, encode({AT: np.zeros(3)}), True)
+        kafka.produce(self.cluster.address, self.layout.topics[COMMANDS], [dump(chunk)])
+        answer = wait_for(
+            lambda: with_reader(self.layout, self.layout.position).verdicts.get(request), "a no"
+        )
+        assert answer.refusal
+
+    def lose_broker(self, choose, how):
+        """Time how long it takes until a payment sent to each partition afterwards has been scored."""
+
+        async def ends(reader):
+            partitions = self.layout.partitions("transactions")
+            return {each.partition: await reader.end(each, committed=False) for each in partitions}
+
+        async def passed(reader):
+            offsets = (await self.layout.position(reader)).offsets[self.layout.topics["transactions"]]
+            return all(offsets[number] > end for number, end in sent.items())
+
+        self.owner()  # a worker that is still starting may rightly exit for want of a broker
+        self.wait_for_progress()
+        node, began = self.cluster.nodes[choose()], time.monotonic()
+        node.process.send_signal(how)
+        sent = with_reader(self.layout, ends)
+        wait_for(lambda: self.check_alive() or with_reader(self.layout, passed), "intake to resume")
+        self.wait_for_progress()
+        self.pauses[how.name].append(round(time.monotonic() - began, 1))
+        if how == signal.SIGSTOP:
+            node.process.send_signal(signal.SIGCONT)
+        else:
+            node.restart()
+        self.wait_for_replicas()
+
+    def wait_for_replicas(self):
+        def in_sync():
+            self.check_alive()
+            return all(kafka.all_in_sync(node.address, 3) for node in self.cluster.nodes.values())
+
+        wait_for(in_sync, "every replica to catch up")
+
+    def leader(self):
+        topic = self.layout.topics[self.random.choice([JOURNAL, INTAKE, HISTORY, "scores", "transactions"])]
+        return self.random.choice(kafka.leaders(self.cluster.address, topic))
+
+    def coordinator(self):
+        stage = self.random.choice(["", ".intake"])
+        return kafka.coordinator(self.cluster.address, self.workers.app + stage, transactional=bool(stage))
+
+    def freeze_broker(self):
+        self.lose_broker(self.random.choice([self.leader, self.coordinator]), signal.SIGSTOP)
+
+    def kill_leader(self):
+        self.lose_broker(self.leader, signal.SIGKILL)
+
+    def kill_coordinator(self):
+        self.lose_broker(self.coordinator, signal.SIGKILL)
+
+    def roll_brokers(self):
+        self.owner()
+        for node in self.cluster.nodes.values():
+            node.restart(signal.SIGTERM)
+            self.wait_for_replicas()
+
+    def cut_link(self):
+        """Some workers' packets vanish for longer than their session."""
+        self.owner()
+        while not any(self.cluster.linked_address in worker.process.args for worker in self.running):
+            self.restart(self.running[0])
+            self.owner()
+        with self.cluster.cut():
+            wait_for(lambda: len(asyncio.run(members(self.layout))) < len(self.running), "a session to end")
+            time.sleep(self.random.uniform(0, 4))
 
     def restore_from_compacted(self):
         """No worker keeps any state, so every shard comes from a changelog that has been compacted."""
@@ -233,9 +360,9 @@ def schedule(count, seed):
     return [fault for _ in range(rounds) for fault in chance.sample(FAULTS, len(FAULTS))][:count]
 
 
-def fault_run(broker, folder, model, faults, seed=0, shards=4, size=3, rate=300):
-    """Returns the reports of `verify` and of the oracle."""
-    address, topics = broker.address, Topics(f"faults-{shards}-{seed}")
+def fault_run(cluster, folder, model, faults, seed=0, shards=4, size=3, rate=300):
+    """Returns the reports of `verify` and of the oracle, and the pauses after lost brokers."""
+    address, topics = cluster.address, Topics(f"faults-{shards}-{seed}")
     for stream, partitions in ("transactions", PARTITIONS), ("frauds", 2), ("accounts", 1):
         create_topic(address, topics[stream], partitions)
     create_topic(address, topics[HISTORY], shards, **EAGER_COMPACTION)
@@ -244,7 +371,7 @@ def fault_run(broker, folder, model, faults, seed=0, shards=4, size=3, rate=300)
     began = time.monotonic()
     with Workers(address, topics.app, folder) as workers:
         with Traffic(address, topics, seed, rate) as traffic:
-            run = Run(broker, workers, traffic, model, shards, size, seed)
+            run = Run(cluster, workers, traffic, model, shards, size, seed)
             run.wait_for_progress()
             for number, fault in enumerate(faults, 1):
                 print(
@@ -255,18 +382,20 @@ def fault_run(broker, folder, model, faults, seed=0, shards=4, size=3, rate=300)
                     run.wait_for_progress()
         run.drain()
         assert not any("Traceback" in worker.log for worker in workers.started)
-    return verified(address, topics.app, model.path), judge(address, topics.app, model, is_valid)
+    return verified(address, topics.app, model.path), judge(address, topics.app, model, is_valid), run.pauses
 
 
-def passed(report, judged):
+def passed(report, judged, pauses):
     agreed = (report.scores, report.rejects) == (judged["scores"], judged["rejects"]) and report.scores > 0
-    return agreed and report.passed and not (judged["lost"] or judged["repeated"] or judged["differing"])
+    resumed = all(pause <= RESUME_S for some in pauses.values() for pause in some)
+    wrong = judged["lost"] or judged["repeated"] or judged["differing"]
+    return agreed and resumed and report.passed and not wrong
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name, default in (
-        ("faults", 6 * len(FAULTS)),
+        ("faults", 300),
         ("seed", 0),
         ("shards", 4),
         ("workers", 3),
@@ -274,15 +403,18 @@ def main():
     ):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    logging.disable()  # our own clients complain at length while the broker restarts
+    logging.disable()  # our own clients complain at length while a broker restarts
     faults = schedule(options.faults, options.seed)
     with tempfile.TemporaryDirectory(prefix="hitherto-faults-") as name:
         folder = Path(name)
-        with LocalBroker(folder / "kafka", settings=BROKER_SETTINGS) as broker:
+        with LinkedCluster(folder / "kafka", settings=BROKER_SETTINGS) as cluster:
             details = options.seed, options.shards, options.workers, options.rate
-            report, judged = fault_run(broker, folder, fitted(folder).first, faults, *details)
-    print(f"\n{len(faults)} faults: {dict(Counter(faults))}\nverify: {report}\noracle: {judged}")
-    sys.exit(0 if passed(report, judged) else 1)
+            report, judged, pauses = fault_run(cluster, folder, fitted(folder).first, faults, *details)
+            print(f"\n{len(faults)} faults: {dict(Counter(faults))}\nverify: {report}\noracle: {judged}")
+            print(f"seconds until scoring resumed: {dict(pauses)}", flush=True)
+            os.environ["HITHERTO_TEST_BROKER"] = cluster.address
+            unnoticed = pytest.main(["-q", str(Path(__file__).with_name("live") / "test_mistakes.py")])
+    sys.exit(0 if passed(report, judged, pauses) and not unnoticed else 1)
 
 
 if __name__ == "__main__":

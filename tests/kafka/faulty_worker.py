@@ -54,12 +54,12 @@ def install():
         await commit(self, outbox)
         spring("committed")
 
-    def trapped_enqueue(self, partition, keys, values):
+    def trapped_enqueue(self, partition, *records):
         if not (words := halving.get()):
-            return enqueue(self, partition, keys, values)
+            return enqueue(self, partition, *records)
         if partition != next(iter(current.get().records)):
             return [(asyncio.Future(), 0)]
-        batches = enqueue(self, partition, keys, values)
+        batches = enqueue(self, partition, *records)
         batches[0][0].add_done_callback(lambda _: fire(words))
         return batches
 

@@ -1,19 +1,20 @@
 """POST /score against real workers."""
 
 import asyncio
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from stream_app.kafka.topics import Topic, ensure_topics
+from stream_app.observe.observer import Observer
 from stream_app.scorer import Scorer
 from stream_app.web.listener import Listener
-from stream_app.web.observer import Observer
 from stream_app.web.originals import Originals
 from stream_app.web.server import serve
 from tests import shop
-from tests.kafka.workers import Workers, create_topic, produce, read_json
+from tests.kafka.workers import Workers, create_topic, expire, produce, read_json
 from tests.web_client import call, metrics
 
 
@@ -38,13 +39,24 @@ def test_checkouts_on_any_worker_share_one_order_and_retries_get_the_first_resul
         replies = [checkout(number, shop.payment(number)) for number in range(4)]
         assert [reply.json["features"]["payments_1d"] for reply in replies] == [1, 2, 3, 4]
 
-        retry = checkout(1, shop.payment(0, amount=5000))
+        respelled = shop.payment(0, amount=20, at="2026-03-01T01:00:00+01:00", attempt=2)
+        retry = checkout(1, json.dumps(respelled, sort_keys=True, indent=1).encode())
         assert (retry.status, retry.body, retry.headers["Hitherto-Outcome"]) == (
             200,
             replies[0].body,
             "repeated",
         )
         assert checkout(0, shop.payment("from-kafka")).json == from_kafka
+        # The model reads neither the merchant nor the time.
+        for name, value in (
+            ("amount", 5000),
+            ("merchant", "bar"),
+            ("channel", None),
+            ("at", "2026-03-01T00:00:01Z"),
+        ):
+            other = checkout(0, shop.payment(0, **{name: value}))
+            assert (other.status, other.json["error"]) == (409, "conflict")
+            assert other.json["message"].endswith(f": {name}")
 
         with ThreadPoolExecutor(6) as pool:
             racing = list(pool.map(checkout, range(6), [shop.payment("raced")] * 6))
@@ -61,7 +73,11 @@ def test_checkouts_on_any_worker_share_one_order_and_retries_get_the_first_resul
         assert len(published) == 7 and all(reply.json in published for reply in replies)
         figures = [metrics(url) for url in urls]
         assert sum(found[("hitherto_latency_seconds_count",)] for found in figures) == 7
-        assert sum(found.get(("hitherto_rejects_total", "duplicate"), 0) for found in figures) == 7
+        assert sum(found.get(("hitherto_rejects_total", "duplicate"), 0) for found in figures) == 11
+
+        expire(broker, topics["transactions"], 1, from_kafka["source"]["partition"])
+        unknown = checkout(0, shop.payment("from-kafka"))
+        assert (unknown.status, unknown.json["error"]) == (409, "duplicate")
 
 
 def test_a_missed_deadline_and_overload_are_quick_and_distinct(cluster, topics, model, monkeypatch):

@@ -46,9 +46,9 @@ def test_the_image_installs_the_tested_versions():
     copied = {name for line in re.findall(r"^COPY (.*) \S+$", recipe, re.MULTILINE) for name in line.split()}
     assert "constraints.txt" in copied
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
-    pinned = re.findall(r"^([\w-]+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    pinned = re.findall(r"^([\w.-]+)==", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert {re.match(r"[\w-]+", requirement)[0] for requirement in needed} <= set(pinned)
+    assert {re.match(r"[\w.-]+", requirement)[0] for requirement in needed} <= set(pinned)
 
 
 def test_the_services_train_score_and_lead_to_the_console(services, start_broker, tmp_path):

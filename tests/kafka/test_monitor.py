@@ -16,6 +16,7 @@ from stream_app.kafka.topics import Topic, ensure_topics
 from stream_app.messages import encode_scores
 from stream_app.scorer import Scorer
 from tests import shop
+from tests.kafka.workers import produce
 from training.replay import read_events
 from training.send import publish
 
@@ -69,6 +70,15 @@ def test_unshifted_traffic_raises_no_alarm_and_only_matured_rows_are_judged(traf
     assert "no retained score of this model is old enough" in monitor(model, "--mature-after", "30d").stdout
 
 
+def test_a_report_that_says_genuine_is_no_fraud(traffic, monitor, model, cluster, topics):
+    payments = shop.payments(4000, 7)
+    traffic(payments, model)
+    before = json.loads(monitor(model, "--json").stdout)["live"]
+    genuine = payments.filter(pl.col("fraud") == 0).head(500).write_ndjson().encode().splitlines()
+    produce(cluster.broker, topics["frauds"], genuine)
+    assert json.loads(monitor(model, "--json").stdout)["live"] == before
+
+
 def test_amounts_in_cents_are_flagged_by_name(traffic, monitor, model):
     traffic(shop.payments(4000, 7).with_columns(pl.col("amount") * 100), model)
     result = monitor(model)
@@ -93,6 +103,28 @@ def test_the_shadow_is_compared_with_the_live_model(traffic, monitor, model, tmp
     assert report["shadow_quality"]["recall"] > report["live"]["recall"]
     assert ["shadow" in alarm for alarm in report["alarms"]] == [True]
     assert f"from model {model.id}, not from {shadow.id}" in str(monitor(shadow).exception)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # with no alerts, it has no test precision
+def test_a_shadow_that_never_alerts_does_not_pass(traffic, monitor, model, tmp_path):
+    scored = traffic(shop.payments(4000, 7), model, shop.fit_model(tmp_path / "shadow", thresholds=(1, 1)))
+    alerts = 4000 - scored["decision"].to_list().count("approve")
+    result = monitor(model, "--min-agreement", "0.5")
+    assert isinstance(result.exception, CheckFailed)
+    assert f"0 alerts added, {alerts} dropped, 0 kept" in result.stdout
+    assert f"Alarm: the shadow model drops {alerts} of the live model's {alerts} alerts" in result.stdout
+
+
+def test_an_input_that_has_only_just_gone_missing_is_flagged(traffic, monitor, model):
+    channel = pl.when(pl.int_range(pl.len()) < 3800).then("channel")
+    traffic(shop.payments(4000, 7).with_columns(channel=channel), model)
+    assert "Alarm: channel is missing in 200 of the latest 200 rows" in monitor(model).stdout
+
+
+def test_a_key_that_goes_missing_is_named_with_its_feature(traffic, monitor, tmp_path):
+    model = shop.fit_model(tmp_path / "model", shop.SPEC.replace('customer = "id"', 'customer = "id?"'))
+    traffic(shop.payments(400, 7).with_columns(customer=pl.lit(None, pl.String)), model)
+    assert "Alarm: payments_1d (from customer) is missing in 200 of" in monitor(model).stdout
 
 
 def test_an_app_without_scores_is_an_error_not_a_pass(monitor, model):

@@ -12,7 +12,7 @@ from stream_app.errors import InputError
 from stream_app.kafka.clients import open_producer
 from stream_app.kafka.cluster import Cluster, ConnectionFailed
 from stream_app.kafka.local_broker import HOST, free_port, java
-from stream_app.kafka.topics import Topic, ensure_topics
+from stream_app.kafka.topics import Topic, checked_settings, ensure_topics
 from tests import shop
 from tests.kafka.workers import Workers, read_topic
 from tests.tools import program
@@ -127,7 +127,7 @@ def test_the_documented_rights_and_an_administrators_topics_are_enough(
     tool = java("org.apache.kafka.tools.AclCommand", "--bootstrap-server", secured.address, "--add")
     tool += ["--allow-principal=User:bob", "--resource-pattern-type=prefixed"]
     grants = [
-        [f"--topic={topics.app}.", "--operation=Read", "--operation=Write", "--operation=DescribeConfigs"],
+        [f"--topic={topics.app}.", "--operation=Read", "--operation=Write"],
         [f"--group={topics.app}", "--operation=Read"],
         [f"--transactional-id={topics.app}.", "--operation=Write"],
     ]
@@ -149,6 +149,9 @@ def test_the_documented_rights_and_an_administrators_topics_are_enough(
         compacted = ("manifest", "intake-changelog", "history-changelog")
         state = [Topic(topics[role], compact=True) for role in compacted]
         asyncio.run(ensure_topics(Cluster(secured.address), [*public, *logs, *state]))
+        blind = workers.start(model, *login)
+        assert blind.wait() == 2 and "could not check the settings of topic" in blind.log
+        subprocess.run([*tool, f"--topic={topics.app}.", "--operation=DescribeConfigs"], check=True)
         worker = workers.start(model, *login)
         assert hitherto(*send).returncode == 0
         worker.wait_ready()
@@ -159,7 +162,7 @@ def test_a_state_topic_that_would_expire_is_refused(secured, topics):
     cluster = Cluster(secured.address)
     assert asyncio.run(ensure_topics(cluster, [Topic(topics["state"], 2)])) == {topics["state"]: 2}
     with pytest.raises(InputError, match=r"set cleanup\.policy=compact"):
-        asyncio.run(ensure_topics(cluster, [Topic(topics["state"], compact=True)]))
+        asyncio.run(checked_settings(cluster, [Topic(topics["state"], compact=True)]))
 
 
 @pytest.mark.parametrize("fault", ["wrong user name or password", "connection refused"])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE_S = 120
@@ -131,10 +132,47 @@ async def _admin(address, action):
         await admin.close()
 
 
+def _settings(config):
+    return {key.replace("_", "."): str(value) for key, value in config.items()}
+
+
+def configure(address, topic, **config):
+    """Replace all of a topic's own settings."""
+    resource = ConfigResource(ConfigResourceType.TOPIC, topic, _settings(config))
+    (response,) = asyncio.run(_admin(address, lambda admin: admin.alter_configs([resource])))
+    assert not response.resources[0][0], response
+    time.sleep(0.3)  # the controller has it, and the brokers follow
+
+
 def create_topic(address, topic, partitions=1, **config):
-    settings = {key.replace("_", "."): str(value) for key, value in config.items()}
-    new = NewTopic(topic, partitions, 1, topic_configs=settings)
+    replicas = min(3, len(address.split(",")))
+    settings = {"min.insync.replicas": str(max(1, replicas - 1))} | _settings(config)
+    new = NewTopic(topic, partitions, replicas, topic_configs=settings)
     asyncio.run(_admin(address, lambda admin: admin.create_topics([new])))
+    wait_for(lambda: leaders(address, topic), f"{topic} to exist")
+
+
+def delete_topic(address, topic):
+    asyncio.run(_admin(address, lambda admin: admin.delete_topics([topic])))
+    wait_for(lambda: not leaders(address, topic), f"{topic} to be gone")
+
+
+def partitions_of(address, topic):
+    described = asyncio.run(_admin(address, lambda admin: admin.describe_topics()))
+    return [partition for each in described if each["topic"] == topic for partition in each["partitions"]]
+
+
+def leaders(address, topic):
+    return [partition["leader"] for partition in partitions_of(address, topic)]
+
+
+def coordinator(address, name, transactional=False):
+    return asyncio.run(_admin(address, lambda admin: admin.find_coordinator(name, int(transactional))))
+
+
+def all_in_sync(address, replicas):
+    described = asyncio.run(_admin(address, lambda admin: admin.describe_topics()))
+    return all(len(each["isr"]) == replicas for topic in described for each in topic["partitions"])
 
 
 def expire(address, topic, before, partition=0):
@@ -143,7 +181,7 @@ def expire(address, topic, before, partition=0):
     asyncio.run(_admin(address, lambda admin: admin.delete_records(records)))
 
 
-def produce(address, topic, values, keys=None, partitions=None, **options):
+def produce(address, topic, values, keys=None, partitions=None, headers=None, **options):
     """Send dicts as JSON, and anything else as it is; by default to partition 0."""
 
     async def send():
@@ -154,7 +192,7 @@ def produce(address, topic, values, keys=None, partitions=None, **options):
             for row, value in enumerate(values):
                 payload = json.dumps(value).encode() if isinstance(value, dict) else value
                 key, partition = keys[row] if keys else None, partitions[row] if partitions else 0
-                sent.append(await producer.send(topic, payload, key, partition))
+                sent.append(await producer.send(topic, payload, key, partition, headers=headers))
             await asyncio.gather(*sent)
 
     asyncio.run(send())

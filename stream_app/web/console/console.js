@@ -1,6 +1,8 @@
 // Transactions hold strangers' text, so everything enters the page as text nodes and never as markup.
 "use strict";
 
+const REFRESH_MS = 1000;
+const ANSWER_MS = 2500;
 const PLOT = { left: 44, right: 416, top: 8, bottom: 150 };
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 const brief = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
@@ -53,15 +55,17 @@ function showFigures({ rate, latency, lags, decisions, rejects, shadow }) {
   fill("total", `${whole(sum(decisions))} scored here`);
   fill("p50", duration(latency.p50));
   fill("p99", `p99 ${duration(latency.p99)}`);
-  fill("lag", whole(sum(lags)));
-  fill("lags", listed(lags));
+  const known = lags.intake !== null;
+  const batches = lags.journal ? ` + ${whole(lags.journal)} batches` : "";
+  fill("lag", known ? whole(lags.intake) + batches : "unknown");
+  fill("lags", known ? "records waiting, in the whole app" : "Kafka has not answered");
   fill("alert-rate", sum(decisions) ? percent(sum(alerts) / sum(decisions)) : "–");
   fill("decisions", listed(alerts));
   fill("rejects", whole(sum(rejects)));
   fill("causes", listed(rejects));
-  const compared = shadow ? shadow.agreed + shadow.differed : 0;
-  fill("agreement", compared ? percent(shadow.agreed / compared) : "–");
-  fill("shadow", shadow ? listed({ differed: shadow.differed, failed: shadow.failed }) : "no shadow model");
+  const { kept, added, dropped, failed } = shadow ?? {};
+  fill("shadow-alerts", shadow ? `+${whole(added)} / -${whole(dropped)}` : "–");
+  fill("shadow", shadow ? listed({ added, dropped, kept, failed }) : "no shadow model");
 }
 
 function showCharts({ throughput, scores, drift }) {
@@ -97,14 +101,21 @@ function alertRow({ decision, score, fields, reasons }) {
   );
 }
 
-function showStatus(status) {
+function showStatus(status, problems) {
   fill("status", status);
   document.getElementById("status").className = `badge ${status}`;
+  const items = problems.map(({ message, blocking }) =>
+    html("li", { class: blocking ? "blocked" : "degraded" }, message));
+  fill("problems", ...items);
 }
+
+let answeredAt = new Date();
 
 async function refresh() {
   try {
-    const response = await fetch(new URL("console.json", location.origin + location.pathname));
+    // A worker that hangs still accepts connections, so only a deadline shows it.
+    const signal = AbortSignal.timeout(ANSWER_MS);
+    const response = await fetch(new URL("console.json", location.origin + location.pathname), { signal });
     const state = await response.json();
     const stages = Object.entries(state.stages).map(([stage, doing]) => `${stage} ${doing}`);
     const models = [`model ${state.model}`, ...(state.shadow ? [`shadow ${state.shadow.model}`] : [])];
@@ -114,12 +125,14 @@ async function refresh() {
     showCharts(state);
     // Redrawing would drop a selection, so the alerts hold still while someone copies an id.
     if (getSelection().isCollapsed) fill("alerts", ...state.alerts.map(alertRow));
-    showStatus(state.ready ? "ready" : "starting");
+    showStatus(state.status, state.problems);
+    answeredAt = new Date();
   } catch (error) {
-    showStatus("unreachable");
+    const message = `the worker has not answered since ${answeredAt.toLocaleTimeString()}; these figures are old`;
+    showStatus("stale", [{ message, blocking: true }]);
     console.error(error);
   }
-  setTimeout(refresh, 1000);
+  setTimeout(refresh, REFRESH_MS);
 }
 
 refresh();

@@ -2,23 +2,27 @@
 
 Stock Faust acknowledges an event whose agent raised, commits offsets after a failed send, restores a table
 one record at a time, and hangs if its changelog ends in a transaction marker. So here Faust's consumer only
-holds the group membership. It fetches nothing and commits nothing, and Faust's producer is never started.
+holds the group membership. It fetches nothing, and Faust's producer is never started.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 from typing import Any
 
 import aiokafka
 import faust
+from aiokafka.protocol.commit import OffsetCommitRequest
 from faust.app.base import BootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
 
+from stream_app.kafka.client import Client
 from stream_app.kafka.cluster import Cluster
 from stream_app.worker.overrides import FAUST_LOG
 from stream_app.worker.overrides.store import BatchStore, BatchTable
+from stream_app.worker.records import Offsets
 
 REBALANCE_TIMEOUT_S = 30
 HEARTBEATS_PER_SESSION = 8
@@ -32,8 +36,8 @@ class MembershipThread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
         app: Any = self.app
         conf = app.conf
-        return aiokafka.AIOKafkaConsumer(
-            **app.cluster.client_options(),
+        consumer = aiokafka.AIOKafkaConsumer(
+            **app.cluster.client_options() | {"request_timeout_ms": (REBALANCE_TIMEOUT_S + 10) * 1000},
             client_id=conf.broker_client_id,
             group_id=conf.id,
             partition_assignment_strategy=[app.assignor],
@@ -42,6 +46,18 @@ class MembershipThread(driver.AIOKafkaConsumerThread):
             heartbeat_interval_ms=int(conf.broker_session_timeout * 1000 / HEARTBEATS_PER_SESSION),
             rebalance_timeout_ms=REBALANCE_TIMEOUT_S * 1000,
         )
+        Client.adopt(consumer._client, app.cluster)
+        return consumer
+
+    async def commit_offsets(self, offsets: Offsets) -> bool:
+        """aiokafka would commit only assigned partitions, and would take a refusal as a reason to rejoin."""
+        group: Any = self._ensure_consumer()._coordinator
+        if group.coordinator_id is None:
+            return False
+        topics = [(topic, [(*place, "") for place in places.items()]) for topic, places in offsets.items()]
+        request = OffsetCommitRequest(group.group_id, group.generation, group.member_id, -1, topics)
+        response = await group._client.send(group.coordinator_id, request)
+        return not any(code for _, partitions in response.topics for _, code in partitions)
 
     async def on_partitions_assigned(self, assigned: Any, generation_id: int = 0) -> None:
         consumer = self._ensure_consumer()
@@ -145,6 +161,16 @@ class App(faust.App):
             await actor.stream.stop()
             await batches.aclose()
             actor.stream.beacon.detach(self.beacon)
+
+    async def publish_offsets(self, offsets: Offsets) -> bool:
+        """For Kafka's lag tools alone; nothing reads them back. Returns whether Kafka took them."""
+        thread: Any = self.consumer._thread  # type: ignore[attr-defined]
+        try:
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(thread.commit_offsets(offsets), thread.thread_loop)
+            )
+        except aiokafka.errors.KafkaError:
+            return False
 
     def _new_transport(self) -> MembershipTransport:
         return MembershipTransport(self.conf.broker_consumer, self)

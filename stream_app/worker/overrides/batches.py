@@ -1,7 +1,7 @@
 """Kafka's record batches (format 2), laid out for a whole list of records at once.
 
 aiokafka's builder takes a call for each record and sums its checksum in software, which together cost more
-than the model. These batches stand in for it. They are transactional, uncompressed and have no headers.
+than the model. These batches stand in for it. They are transactional and uncompressed.
 """
 
 import struct
@@ -53,32 +53,37 @@ class Batch:
         return self._data.data
 
 
-def batches_of(keys: Packed, values: Packed) -> list[Batch]:
-    """The records in order, in batches of at most BATCH_BYTES. A larger record goes alone."""
-    size = int(keys.sizes.sum() + values.sizes.sum()) + (_MAX_RECORD_OVERHEAD + 2) * len(keys)
-    bounds = np.zeros((2 * size // (BATCH_BYTES - _HEADER_BYTES) + 1, 3), np.int64)  # any two overfill one
+def batches_of(keys: Packed, values: Packed, headers: Packed, limit: int = BATCH_BYTES) -> list[Batch]:
+    """The records in order, in batches of at most `limit` bytes. A larger record goes alone.
+
+    `headers` are each record's as Kafka writes them, or empty.
+    """
+    size = int(keys.sizes.sum() + values.sizes.sum() + headers.sizes.sum())
+    size += (_MAX_RECORD_OVERHEAD + 2) * len(keys)
+    bounds = np.zeros((2 * size // (limit - _HEADER_BYTES) + 1, 3), np.int64)  # any two overfill one
     out = np.empty(size + _HEADER_BYTES * len(bounds), np.uint8)
-    key_items, value_items = ((items.data, items.starts, items.sizes) for items in (keys, values))
-    count = _lay_out(key_items, value_items, out, bounds)
+    key_items, value_items, header_items = ((i.data, i.starts, i.sizes) for i in (keys, values, headers))
+    count = _lay_out(key_items, value_items, header_items, limit, out, bounds)
     now_ms = int(time.time() * 1000)
     return [Batch(out[start:end], records, now_ms) for start, end, records in bounds[:count].tolist()]
 
 
 @kernel
-def _lay_out(keys: _Items, values: _Items, out: Bytes, bounds: Sizes) -> int:
+def _lay_out(keys: _Items, values: _Items, headers: _Items, limit: int, out: Bytes, bounds: Sizes) -> int:
     """Leave each batch's start, end and record count in `bounds`, and return the number of batches."""
     at = start = offset = count = int64(0)
     for row in range(len(keys[2])):
         key_size, value_size = keys[2][row], values[2][row]
-        payload = max(key_size, 0) + max(value_size, 0)
-        if row == 0 or at - start + payload + _MAX_RECORD_OVERHEAD > BATCH_BYTES:
+        first, header_size = headers[1][row], headers[2][row]
+        payload = max(key_size, 0) + max(value_size, 0) + max(header_size - 1, 0)
+        if row == 0 or at - start + payload + _MAX_RECORD_OVERHEAD > limit:
             start, at, offset, count = at, at + _HEADER_BYTES, 0, count + 1
         at = _put(out, at, 3 + _width(offset) + _width(key_size) + _width(value_size) + payload)
         out[at] = out[at + 1] = 0  # attributes, and the time since the batch's
         at = _put_item(out, _put(out, at + 2, offset), keys, row)
         at = _put_item(out, at, values, row)
-        out[at] = 0  # the number of headers
-        at, offset = at + 1, offset + 1
+        out[at] = 0  # the number of headers, unless there are some
+        at, offset = max(at + 1, copy_bytes(headers[0], first, first + header_size, out, at)), offset + 1
         bounds[count - 1, 0], bounds[count - 1, 1], bounds[count - 1, 2] = start, at, offset
     return count
 

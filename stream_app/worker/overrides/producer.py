@@ -2,13 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
+from stream_app.kafka.client import Client
+from stream_app.kafka.cluster import Cluster
 from stream_app.packed import Packed
-from stream_app.worker.overrides.batches import batches_of
+from stream_app.worker.overrides.batches import BATCH_BYTES, batches_of
 
 METADATA_PAUSE_S = 0.2
 
@@ -18,8 +21,11 @@ sender.BACKOFF_OVERRIDE = 0.001
 
 
 class BatchProducer(AIOKafkaProducer):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, cluster: Cluster, limits: Mapping[str, int], **options: Any) -> None:
+        """`limits` are the topics' `max.message.bytes`, which Kafka applies to a whole batch."""
+        super().__init__(**cluster.client_options(), **options)
+        Client.adopt(self.client, cluster)
+        self._limits = limits
         self._update_metadata, self.client._metadata_update = self.client._metadata_update, self._paced
         self._next_update = 0.0
 
@@ -30,12 +36,13 @@ class BatchProducer(AIOKafkaProducer):
         return await self._update_metadata(*arguments)
 
     def enqueue(
-        self, partition: TopicPartition, keys: Packed, values: Packed
+        self, partition: TopicPartition, keys: Packed, values: Packed, headers: Packed
     ) -> list[tuple[asyncio.Future[Any], int]]:
         """Queue records without a Python call for each. Returns each batch's future and record count."""
+        limit = min(BATCH_BYTES, self._limits.get(partition.topic, BATCH_BYTES))
         return [
             (self._message_accumulator._append_batch(batch, partition).future, batch.record_count())
-            for batch in batches_of(keys, values)
+            for batch in batches_of(keys, values, headers, limit)
         ]
 
     async def abandon(self) -> None:

@@ -16,41 +16,43 @@ import faust
 from aiokafka import TopicPartition
 from faust.stores import rocksdb
 
+from stream_app.errors import StateDamaged
 from stream_app.rocks import RocksStore
-from stream_app.worker.errors import Halted, StateDamaged
 from stream_app.worker.overrides import FAUST_LOG
 from stream_app.worker.records import FORMAT, OWN_PREFIX
 
-SYNCED = OWN_PREFIX + b"synced"
+SYNCED, ORIGIN = OWN_PREFIX + b"synced", OWN_PREFIX + b"origin"
 _SYNCED = struct.Struct("<Bqd")  # format version, the next changelog offset, and when it was reached
 
 
 class TablePartition:
     """The local copy of one changelog partition. It implements the reads of the engine's store."""
 
-    def __init__(self, path: Path, changelog: TopicPartition) -> None:
+    def __init__(self, path: Path, changelog: TopicPartition, topic_id: str) -> None:
         self.changelog = changelog
+        self._origin = f"{topic_id}:{changelog.partition}".encode()
         self.rocks = RocksStore(path)
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
-        with self._guarded():
-            return self.rocks.get(keys)
+        return self.rocks.get(keys)
 
     def scan(self, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        with self._guarded():
-            return self.rocks.scan(start, limit)
+        return self.rocks.scan(start, limit)
 
     def write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
         raise TypeError("a table changes only through its changelog")
 
     def apply(self, changes: Iterable[tuple[Any, Any]], next_offset: int) -> None:
         """Write committed changelog records, and how far they reach, in one atomic batch."""
-        with self._guarded():
-            self.rocks.write(chain(changes, [(SYNCED, _SYNCED.pack(FORMAT, next_offset, time.time()))]))
+        synced = _SYNCED.pack(FORMAT, next_offset, time.time())
+        self.rocks.write(chain(changes, [(SYNCED, synced), (ORIGIN, self._origin)]))
 
     def synced(self) -> tuple[int, float] | None:
         """The next changelog offset to apply, and when the last was applied; None for an empty copy."""
-        if (stored := self.get([SYNCED])[0]) is None:
+        stored, origin = self.get([SYNCED, ORIGIN])
+        if origin not in (None, self._origin):
+            raise StateDamaged("it is a copy of another changelog")
+        if stored is None:
             if self.scan(b"", 1):
                 raise StateDamaged("it does not say how far it has read")
             return None
@@ -69,15 +71,6 @@ class TablePartition:
         with suppress(Exception):  # whatever it fails to flush is still in the changelog
             self.rocks.close()
 
-    @contextmanager
-    def _guarded(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # rocksdict raises plain Exception
-            if any(sign in str(error) for sign in ("Corruption", "No such file", "Invalid argument")):
-                raise StateDamaged(str(error)) from None
-            raise Halted(f"cannot use the state in {self.rocks.path}: {error}") from None
-
 
 class BatchStore(rocksdb.Store):
     logger = FAUST_LOG
@@ -88,10 +81,11 @@ class BatchStore(rocksdb.Store):
             Path(self._backup_path).rmdir()
 
     @contextmanager
-    def open(self, number: int) -> Iterator[TablePartition]:
+    def open(self, number: int, topic_id: str) -> Iterator[TablePartition]:
         """A partition for the stage or standby that owns it. A damaged copy is deleted on the way out."""
         path = self.partition_path(number)
-        partition = TablePartition(path, TopicPartition(self.table.changelog_topic.get_topic_name(), number))
+        changelog = TopicPartition(self.table.changelog_topic.get_topic_name(), number)
+        partition = TablePartition(path, changelog, topic_id)
         try:
             partition.synced()
             self._dbs[number] = partition.rocks.db

@@ -1,19 +1,44 @@
+"""A short fault run, and what else takes three brokers."""
+
+import asyncio
+import signal
+
 import pytest
 
+from stream_app.errors import InputError
+from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.topics import UNCLEAN, Topic, checked_settings, ensure_topics
 from tests.kafka.fault_run import BROKER_SETTINGS, FAULTS, KILLS, fault_run, passed, schedule
+from tests.kafka.links import LinkedCluster
+from tests.kafka.workers import create_topic, partitions_of
 
 
 @pytest.fixture(scope="module")
-def own_broker(start_broker):
-    return start_broker(settings=BROKER_SETTINGS)
+def three(start_broker):
+    return start_broker(kind=LinkedCluster, settings=BROKER_SETTINGS | {UNCLEAN: "true"})
 
 
-def test_one_shard_survives_kill_at_each_step_and_a_deleted_state_folder(own_broker, models, tmp_path):
-    report, judged = fault_run(own_broker, tmp_path, models.first, [*KILLS, "delete_state"], shards=1, size=2)
-    assert passed(report, judged), (report, judged)
+def test_one_shard_survives_kill_at_each_step_and_a_deleted_state_folder(three, models, tmp_path):
+    found = fault_run(three, tmp_path, models.first, [*KILLS, "delete_state"], shards=1, size=2)
+    assert passed(*found), found
 
 
-def test_four_shards_on_three_workers_survive_every_kind_of_fault(own_broker, models, tmp_path):
-    report, judged = fault_run(own_broker, tmp_path, models.first, schedule(len(FAULTS), seed=0))
-    assert passed(report, judged), (report, judged)
-    assert judged["rejects"] >= 10
+def test_four_shards_on_three_workers_survive_every_kind_of_fault(three, models, tmp_path):
+    report, judged, pauses = fault_run(three, tmp_path, models.first, schedule(len(FAULTS), seed=0))
+    assert passed(report, judged, pauses), (report, judged, pauses)
+    assert judged["rejects"] >= 10 and pauses.keys() == {"SIGSTOP", "SIGKILL"}
+
+
+def test_a_topic_that_allows_unclean_election_is_refused(three, topics):
+    create_topic(three.address, topics["journal"])
+    with pytest.raises(InputError, match=f"set {UNCLEAN}=false"):
+        asyncio.run(checked_settings(Cluster(three.address), [Topic(topics["journal"])]))
+
+
+def test_topics_made_while_a_broker_is_down_are_safe(three, topics):
+    three.nodes[3].stop(signal.SIGTERM)
+    cluster, wanted = Cluster(three.nodes[1].address), [Topic(name := topics["journal"])]
+    asyncio.run(ensure_topics(cluster, wanted))
+    settings = asyncio.run(checked_settings(cluster, wanted))[name]
+    assert [len(partition["replicas"]) for partition in partitions_of(cluster.broker, name)] == [3]
+    assert (settings["min.insync.replicas"], settings[UNCLEAN]) == ("2", "false")

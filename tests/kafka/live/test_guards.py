@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from stream_app.errors import InputError
-from stream_app.worker.layout import create_layout
+from stream_app.errors import CheckFailed, InputError
+from stream_app.worker.founding import create_layout
 from tests import shop
+from tests.hitherto.test_one_meaning import LATER, PAST, train
 from tests.kafka.workers import create_topic, expire, produce, read_json
 
 
@@ -64,3 +65,17 @@ def test_a_worker_whose_broker_is_gone_exits(start_broker, workers, models):
     own.stop()
     assert worker.wait() == 1
     assert worker.lines[-1].startswith("error: ")
+
+
+def test_a_spec_that_production_cannot_deliver_does_not_go_live(workers, hitherto, tmp_path):
+    servable = train(tmp_path / "servable", LATER.replace(', "declines"]', "]")).model.path
+    later = train(tmp_path / "later", LATER).model.path
+    refused = workers.start(later)
+    assert refused.wait() == 2 and "cannot go live" in refused.log
+    PAST.write_csv("past.csv")
+    with pytest.raises(InputError, match="cannot go live"):
+        hitherto("backfill", "past.csv", "--model", later, *workers.options)
+    workers.start(servable, "--models", later).wait_ready()
+    for options in [], ["--shadow"]:
+        with pytest.raises(CheckFailed, match="cannot go live"):
+            hitherto("deploy", later, *options, *workers.options)

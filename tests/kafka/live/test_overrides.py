@@ -7,12 +7,14 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
+from stream_app.errors import StateDamaged
 from stream_app.kafka.clients import append, open_producer
 from stream_app.packed import run_of
 from stream_app.worker import changelog
-from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone, StateDamaged
+from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone
+from stream_app.worker.layout import Layout
 from stream_app.worker.overrides.app import App
-from stream_app.worker.overrides.store import SYNCED
+from stream_app.worker.overrides.store import ORIGIN, SYNCED
 from stream_app.worker.reader import EXPANDED_BYTES, Reader
 from stream_app.worker.transactions import Outbox, Transactions
 from tests.kafka.workers import create_topic, expire, produce, read_topic
@@ -34,6 +36,10 @@ async def values(cluster, partition, start=0, **options):
     async with Reader(cluster, **options) as reader:
         end = await reader.end(partition, committed=False)
         return [record.value async for records in reader.read(partition, start, end) for record in records]
+
+
+def layout_with(cluster, changelog):
+    return Layout(cluster, None, None, {}, {changelog.topic: {}})
 
 
 def app_of(cluster, topics, folder, name="member"):
@@ -125,13 +131,13 @@ def test_a_table_is_restored_from_a_changelog_that_ends_in_a_marker(cluster, top
             await transactions.commit(outbox_of(partition, (b"a", b"1"), (b"b", b"2")))
             await transactions.commit(outbox_of(partition, (b"a", None), (b"b", b"3")))
         app, store = app_of(cluster, topics, tmp_path)
-        with store.open(0) as table:
-            await changelog.restore(cluster, table, lambda: None)
+        with store.open(0, "id") as table:
+            await changelog.restore(layout_with(cluster, partition), table, lambda: None)
             assert table.get([b"a", b"b"]) == [None, b"3"]
             assert app.tables["state"][b"b"] == b"3"
             with pytest.raises(TypeError, match="only through its changelog"):
                 store[b"b"] = b"4"
-        with store.open(0) as table:
+        with store.open(0, "id") as table:
             assert table.synced()[0] == 5
 
     asyncio.run(run())
@@ -146,19 +152,20 @@ def test_a_copy_that_cannot_be_trusted_is_deleted_or_refused(
         damages = [
             lambda table: table.rocks.write([(SYNCED, b"\x02" + bytes(16))]),
             lambda table: table.rocks.write([(SYNCED, None)]),
+            lambda table: table.rocks.write([(ORIGIN, b"another:0")]),
             lambda table: (table.close(), (path / "CURRENT").write_text("nonsense")),
-            lambda _: monkeypatch.setattr(changelog, "TOMBSTONE_LIFE_MS", 0),
+            lambda _: monkeypatch.setattr(changelog, "DAY_MS", 0),
         ]
         for damage in damages:
-            with store.open(0) as table:
+            with store.open(0, "id") as table:
                 table.apply([(b"a", b"1")], 0)
                 damage(table)
-            with pytest.raises(StateDamaged), store.open(0) as table:
-                await changelog.restore(cluster, table, lambda: None)
+            with pytest.raises(StateDamaged), store.open(0, "id") as table:
+                await changelog.restore(layout_with(cluster, partition), table, lambda: None)
             assert not path.exists()
-        with pytest.raises(Halted, match="Kafka has lost committed state"), store.open(0) as table:
+        with pytest.raises(Halted, match="Kafka has lost committed state"), store.open(0, "id") as table:
             table.apply([], 99)
-            await changelog.restore(cluster, table, lambda: None)
+            await changelog.restore(layout_with(cluster, partition), table, lambda: None)
 
     asyncio.run(run())
 

@@ -7,6 +7,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 import typer
+from aiokafka import errors
 from typer.testing import CliRunner
 
 from hitherto.commands._kafka import kafka_command
@@ -79,20 +80,49 @@ def test_a_silent_server_is_given_up_on(monkeypatch):
         asyncio.run(Cluster(f"127.0.0.1:{silent.getsockname()[1]}").check())
 
 
-@pytest.mark.parametrize(("brokers", "replicas", "in_sync"), [(1, 1, "1"), (2, 2, "1"), (5, 3, "2")])
-def test_replication_follows_the_size_of_the_cluster(brokers, replicas, in_sync):
-    admin = AsyncMock()
-    admin.describe_topics.side_effect = [[], [{"topic": "new", "partitions": [{}]}]]
-    admin.describe_cluster.return_value = {"brokers": [{}] * brokers}
-    admin.create_topics.return_value.topic_errors = []
+def created_on(brokers, forbidden=()):
+    """The topic that is made on a service with so many brokers, whose policy refuses some settings."""
+    admin, created = AsyncMock(), []
+    admin.describe_topics.side_effect = lambda: (
+        [{"topic": "new", "partitions": [{"replicas": []}]}] * len(created)
+    )
+
+    def create(topics, validate_only=False):
+        code = 0
+        if topics[0].replication_factor > brokers:
+            code = errors.InvalidReplicationFactorError.errno
+        elif topics[0].topic_configs.keys() & set(forbidden):
+            code = errors.PolicyViolationError.errno
+        elif not validate_only:
+            created.extend(topics)
+        return Mock(topic_errors=[("new", code, None)])
+
+    admin.create_topics.side_effect = create
 
     @asynccontextmanager
     async def connect():
         yield admin
 
-    asyncio.run(ensure_topics(Mock(admin=connect), [Topic("new")]))
-    [created] = admin.create_topics.call_args.args[0]
+    topic = Topic("new", compact=True, tuning={"segment.ms": "1000", "segment.bytes": "2000000"})
+    asyncio.run(ensure_topics(Mock(admin=connect, servers=["one"]), [topic]))
+    return created[0]
+
+
+@pytest.mark.parametrize(("brokers", "replicas", "in_sync"), [(1, 1, "1"), (2, 2, "1"), (5, 3, "2")])
+def test_replication_follows_the_size_of_the_cluster(brokers, replicas, in_sync):
+    created = created_on(brokers)
     assert (created.replication_factor, created.topic_configs["min.insync.replicas"]) == (replicas, in_sync)
+
+
+def test_a_setting_that_only_tunes_is_left_out_if_the_service_refuses_it():
+    assert created_on(3, ["segment.ms"]).topic_configs == {
+        "cleanup.policy": "compact",
+        "min.insync.replicas": "2",
+        "unclean.leader.election.enable": "false",
+        "segment.bytes": "2000000",
+    }
+    with pytest.raises(InputError, match="ask an administrator"):
+        created_on(3, ["cleanup.policy"])
 
 
 def test_the_local_broker_says_what_it_lacks(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from stream_app.columns import Text, take
-from stream_app.model.drift import Tally, profile_of
+from stream_app.model.drift import Presence, Tally, profile_of
 from tests.stream_app.model.helpers import fit, make_rows, save
 
 
@@ -40,6 +40,21 @@ def test_a_field_that_goes_missing_is_flagged(model):
     shift = alarms(model, rows)["age"]
     assert shift.missing == np.isnan(rows["age"]).mean()
     assert shift.trained_missing == np.isnan(make_rows(3000)["age"]).mean()
+
+
+@pytest.mark.parametrize(("left", "flagged"), [(0, True), (50, True), (500, False)])
+def test_an_input_that_may_move_may_not_go_missing(model, left, flagged):
+    rows = make_rows(1000, seed=1)
+    rows["payments"][left:] = np.nan
+    assert not model.profile.distributions["payments"].steady
+    assert ("payments" in alarms(model, rows)) == flagged
+
+
+@pytest.mark.parametrize(
+    ("rows", "trained", "vanished"), [(200, 0.3, True), (200, 0.01, False), (20, 1, False), (10**5, 0, False)]
+)
+def test_a_rare_input_needs_more_rows_to_be_missed(rows, trained, vanished):
+    assert Presence("device", rows, 0, trained).vanished == vanished
 
 
 def test_a_new_category_is_flagged(model):

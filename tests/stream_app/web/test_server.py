@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_app.columns import take
+from stream_app.columns import Text, take
 from stream_app.errors import InputError
 from stream_app.messages import MAX_RECORD_BYTES
-from stream_app.web.latency import Latencies
+from stream_app.observe.latency import Latencies
 from stream_app.web.listener import Listener
 from tests import shop
+from tests.kafka.workers import wait_for
 from tests.web_client import call, metrics
 
 TOKEN = "a-token-for-tests-only"
@@ -84,7 +85,6 @@ def test_metrics_count_every_row_of_every_batch(start_server, observer, scorer):
     for rows in slice(0), slice(1), slice(1, 1500), slice(1500, None):
         observer.scored(take(scored, rows))
     observer.rejected(["not_json", "duplicate", "not_json"])
-    observer.lag("intake", 17)
 
     found = metrics(start_server())
     decisions, shadowed = (np.array(scored[name].to_list()) for name in ("decision", "shadow_decision"))
@@ -93,6 +93,9 @@ def test_metrics_count_every_row_of_every_batch(start_server, observer, scorer):
     assert found["hitherto_shadow_total", "differed"] == (decisions != shadowed).sum() > 0
     assert found[("hitherto_scored_total",)] == found["hitherto_latency_seconds_bucket", "60.0"] == 2000
     assert found["hitherto_latency_seconds_bucket", "10.0"] == 0
+    live, shadow = decisions != "approve", shadowed != "approve"
+    assert found["hitherto_shadow_alerts_total", "added"] == (shadow & ~live).sum() > 0
+    assert found["hitherto_shadow_alerts_total", "kept"] == live.sum()
     assert found["hitherto_rejects_total", "not_json"] == 2
     assert found["hitherto_lag_records", "intake"] == 17
 
@@ -113,4 +116,30 @@ def test_quantiles_fall_in_the_right_bucket():
     latencies.add(np.array([0.003] * 98 + [0.04, 1e6]))
     assert 0.002 < latencies.quantile(0.5) <= 0.005
     assert 0.03 < latencies.quantile(0.99) <= 0.05
-    assert latencies.quantile(1) == 600
+    assert latencies.quantile(1) == 1e6
+
+
+def test_p99_after_an_outage_is_no_more_than_what_happened(start_server, observer, scorer):
+    scored = scorer.score(shop.rows_of(shop.payments(2000, 3)))
+    url, began = start_server(), time.time()
+    observer.scored(scored | {"_sent": (began - np.linspace(0, 70, 2000)) * 1e6})
+    assert 60 < call(f"{url}/console.json").json["latency"]["p99"] <= 70 + time.time() - began
+    assert metrics(url)["hitherto_latency_seconds_bucket", "75.0"] == 2000
+
+
+def test_a_shadow_that_fails_drops_the_alert_and_adds_none(observer, scorer):
+    scored = take(scorer.score(shop.rows_of(shop.payments(100, 3))), slice(6))
+    live = ["approve", "approve", "approve", "review", "review", "decline"]
+    shadow = ["approve", "review", None, "decline", None, "approve"]
+    observer.scored(scored | {"decision": Text.of(live), "shadow_decision": Text.of(shadow)})
+    assert observer.shadow == {"agreed": 1, "differed": 3, "failed": 2}
+    assert observer.shadow_alerts == {"kept": 1, "added": 1, "dropped": 2}
+
+
+def test_only_the_token_gets_the_words_of_a_problem(start_server, observer, kafka, monkeypatch):
+    monkeypatch.setattr("stream_app.observe.watch.SILENT_S", 0.5)
+    url, observer.ready, kafka.silent = start_server(TOKEN), True, True
+    wait_for(lambda: call(f"{url}/ready").status == 503, "the silence to show", 20)
+    assert call(f"{url}/ready").json == {"status": "blocked", "problems": [{"code": "kafka_unreachable"}]}
+    [problem] = call(f"{url}/ready", Authorization=f"Bearer {TOKEN}").json["problems"]
+    assert "no answer from 127.0.0.1" in problem["message"]

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from stream_app.columns import AT, encode
+from stream_app.columns import AT, STREAM, Text, encode
 from stream_app.errors import InputError
 from stream_app.kafka.topics import Topics
 from stream_app.worker.commands import Commands, digest_of
@@ -27,9 +27,16 @@ class Intake:
         self.obey(command)
         return self.position.verdicts[command.request].refusal
 
-    def chunk(self, request, rows, last=False, job="job", until=None):
-        events = encode({AT: np.array(rows, float)})
-        return Backfill(request, job, self.digest, until, rows[0], events, last)
+    def chunk(self, request, rows, last=False, job="job", until=None, **changes):
+        texts = dict.fromkeys(["id", "customer", "merchant"], Text.of(list(map(str, rows))))
+        events = {
+            AT: np.array(rows, float),
+            STREAM: np.zeros(len(rows)),
+            "amount": np.ones(len(rows)),
+            **texts,
+        }
+        events = {name: column for name, column in (events | changes).items() if column is not None}
+        return Backfill(request, job, self.digest, until, rows[0], encode(events), last)
 
     def load(self, *arguments, **options):
         return list(self.obey(self.chunk(*arguments, **options)).get(AT, []))
@@ -102,3 +109,18 @@ def test_a_backfill_is_refused_if_it_would_leave_a_gap_or_mix_with_other_events(
 def test_a_second_backfill_takes_over_where_the_first_handed_over(intake):
     intake.load("a", [0, 1], last=True, until=2)
     assert intake.load("b", [0, 1, 2, 3], last=True, job="another") == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"customer": None}, "lacks the column customer"),
+        ({AT: None}, "lacks the column"),
+        ({"amount": Text.of(["a", "b"])}, "amount has the wrong type"),
+        ({STREAM: np.array([0.0, 9.0])}, "impossible time or stream"),
+        ({"amount": np.ones(1)}, "unusable"),
+    ],
+)
+def test_a_misshapen_part_of_a_backfill_is_refused_and_the_next_is_taken(intake, changes, words):
+    assert words in intake.refusal(intake.chunk("a", [0, 1], **changes))
+    assert intake.load("b", [0, 1], last=True) == [0, 1]

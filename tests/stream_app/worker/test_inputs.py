@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from aiokafka import TopicPartition
 
 from stream_app.columns import AT
+from stream_app.kafka.identity import Identities
 from stream_app.kafka.topics import Topics
 from stream_app.spec import parse_spec
 from stream_app.worker.inputs import Inputs
@@ -18,7 +19,7 @@ class Log:
     """A reader over lists. Like the real one, it learns where a partition ends only by fetching it."""
 
     def __init__(self):
-        self.records, self.positions = defaultdict(list), {}
+        self.records, self.positions, self.setbacks = defaultdict(list), {}, 0
 
     def add(self, stream, *hours):
         records = self.records[TopicPartition(f"shop.{stream}", 0)]
@@ -29,6 +30,9 @@ class Log:
 
     async def partitions(self, topic):
         return [TopicPartition(topic, 0)]
+
+    async def identities(self, _):
+        return Identities("", {})
 
     async def start(self, _):
         return 0
@@ -47,7 +51,7 @@ def test_a_partition_that_was_too_full_to_fetch_holds_back_later_events(monkeypa
     log, spec = Log(), parse_spec(shop.SPEC)
 
     async def hours():
-        inputs = Inputs(Layout(None, Topics("shop"), None, {}), log, {}, spec)
+        inputs = Inputs(Layout(None, Topics("shop"), None, {}), log, {}, spec, {})
         log.add("transactions", *range(1, 11))
         log.add("frauds", 11, 12)
         cuts = [await inputs.next(spec, commands_only=False)]

@@ -16,7 +16,7 @@ def records_of(*messages):
     outbox = Outbox()
     for message in messages:
         journal.append(outbox, "partition", message)
-    pairs = pairs_in(outbox.records["partition"])
+    pairs = pairs_in(run[:2] for run in outbox.records["partition"])
     return [SimpleNamespace(offset=offset, key=key, value=value) for offset, (key, value) in enumerate(pairs)]
 
 

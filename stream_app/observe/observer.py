@@ -1,18 +1,19 @@
 """What one worker has done, for /metrics and the console. Each batch costs a few array operations."""
 
-import operator
 import time
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import ne
 
 import numpy as np
 
 from stream_app.columns import LATE, Columns, length, take
 from stream_app.decisions.policy import DECISIONS
 from stream_app.model.drift import Tally
+from stream_app.observe.latency import Latencies
 from stream_app.scorer import DECISION, SHADOW_DECISION, SHADOW_SCORE, Scorer
-from stream_app.web.latency import Latencies
 
 SENT = "_sent"  # the Kafka timestamp of a row's input record, in microseconds
 SECONDS_KEPT = 120
@@ -36,7 +37,6 @@ class Observer:
         self.app = app
         self.ready = False
         self.stages: dict[str, str] = {}
-        self.lags: dict[str, int] = {}
         self.decisions = dict.fromkeys(DECISIONS, 0)
         self.rejects: Counter[str] = Counter()
         self.late = 0
@@ -51,6 +51,7 @@ class Observer:
         self.scorer = scorer
         self.tally = Tally(scorer.model.profile)
         self.shadow = dict.fromkeys(("agreed", "differed", "failed"), 0)
+        self.shadow_alerts = dict.fromkeys(("kept", "added", "dropped"), 0)
         self.alerts: deque[Columns] = deque(maxlen=ALERTS_KEPT)
         self._next_sample = 0.0
 
@@ -70,7 +71,7 @@ class Observer:
         if approved < rows:
             self._note_alerts(scored, decisions, rows - approved)
         if SHADOW_SCORE in scored:
-            self._compare_shadow(scored, decisions)
+            self._compare_shadow(scored, decisions, rows - approved)
         if (clock := time.monotonic()) >= self._next_sample:
             self._next_sample = clock + DRIFT_INTERVAL_S
             if self.tally.rows > DRIFT_MEMORY_ROWS:
@@ -79,9 +80,6 @@ class Observer:
 
     def rejected(self, causes: Iterable[str]) -> None:
         self.rejects.update(causes)
-
-    def lag(self, stage: str, records: int) -> None:
-        self.lags[stage] = records
 
     def latencies(self) -> Latencies:
         """From send to commit, since the worker started."""
@@ -108,9 +106,16 @@ class Observer:
                 latest.append(row)
         self.alerts.appendleft(take(scored, np.array(latest)))
 
-    def _compare_shadow(self, scored: Columns, decisions: list[str]) -> None:
-        failed = int(np.isnan(scored[SHADOW_SCORE]).sum())
-        agreed = sum(map(operator.eq, decisions, scored[SHADOW_DECISION].to_list()))
-        self.shadow["failed"] += failed
-        self.shadow["agreed"] += agreed
-        self.shadow["differed"] += len(decisions) - agreed - failed
+    def _compare_shadow(self, scored: Columns, decisions: list[str], alerts: int) -> None:
+        """An alert on which the shadow fails is one that it drops."""
+        shadowed = scored[SHADOW_DECISION].to_list()
+        differing = Counter(compress(zip(decisions, shadowed, strict=True), map(ne, decisions, shadowed)))
+        self.shadow["agreed"] += len(decisions) - differing.total()
+        for (live, shadow), rows in differing.items():
+            self.shadow["differed" if shadow else "failed"] += rows
+            if live == "approve":
+                self.shadow_alerts["added"] += rows if shadow else 0
+            elif shadow in ("approve", None):
+                self.shadow_alerts["dropped"] += rows
+                alerts -= rows
+        self.shadow_alerts["kept"] += alerts
