@@ -1,19 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bounds lint kafka faults benchmarks
+.PHONY: demo check test bounds lint kafka faults benchmarks
 
 demo: .venv/installed
 	$(BIN)/hitherto demo
 
-test: lint bounds
-	$(BIN)/pytest
+# Everything that needs no broker.
+check: lint
+	$(BIN)/pytest --quiet --numprocesses auto --dist worksteal --ignore tests/kafka
+
+test: check bounds
+	$(BIN)/pytest tests/kafka
 
 # The engine's tests with every array index checked. Checked kernels are cached under names of their own.
 bounds: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/stream_app/engine/bounds_are_checked.py tests/stream_app/engine/test_*.py
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev | hitherto/training
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,6 +31,10 @@ faults: .venv/installed-dev
 benchmarks: .venv/installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks
+
+# Python finds `training` under `hitherto` through the install; mypy and editors need this link.
+hitherto/training:
+	ln -s ../training $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

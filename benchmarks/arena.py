@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 
 from benchmarks.contenders import Contender, Launch
 from benchmarks.harness import BenchmarkFailed, Child, note, require, scratch
 from benchmarks.workloads import Workload, check_answers
-from stream_app.kafka.clients import BATCH_BYTES, append, open_producer, open_reader, read
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.local_broker import LocalBroker
+from stream_app.kafka.producer import BATCH_BYTES, append, open_producer
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import Topic, ensure_topics
 
 STALL_S = 90
@@ -64,7 +65,7 @@ class Arena:
     app: str
     child: Child
     cluster: Cluster
-    reader: AIOKafkaConsumer
+    reader: Reader
 
     @property
     def inputs(self) -> TopicPartition:
@@ -76,7 +77,7 @@ class Arena:
 
     async def end(self, partition: TopicPartition) -> int:
         """The offset up to which records are committed."""
-        return (await self.reader.end_offsets([partition]))[partition]
+        return await self.reader.end(partition)
 
     async def drain(
         self,
@@ -103,7 +104,7 @@ class Arena:
         last = first_score + len(events) - 1
         if answers is not None:
             parts = []
-            async for records in read(self.reader, self.scores, range(first_score, max(commits))):
+            async for records in self.reader.read(self.scores, first_score, max(commits)):
                 parts.append(self.parse([record.value for record in records]))
                 last = records[-1].offset
             self.check(pl.concat(parts), answers, first_input)
@@ -159,7 +160,7 @@ async def enter(broker: str, contender: Contender, workload: Workload) -> AsyncI
         await ensure_topics(cluster, [Topic(f"{app}.transactions"), Topic(f"{app}.scores")])
         try:
             with Child(command, Path(folder, "log")) as child:
-                async with open_reader(cluster, max_partition_fetch_bytes=4 << 20) as reader:
+                async with Reader(cluster) as reader:
                     yield Arena(contender, workload, app, child, cluster, reader)
         finally:
             async with cluster.admin() as admin:

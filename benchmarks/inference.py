@@ -19,15 +19,15 @@ from threadpoolctl import threadpool_limits
 
 import hitherto
 from benchmarks.harness import HITHERTO, note, print_table, require, run
-from stream_app.columns import Columns, concat, length, take
+from hitherto.training.pipeline import Recipe
+from hitherto.training.replay import read_events, replay
+from stream_app.batch.columns import Columns, concat, length, take
 from stream_app.engine import Engine, History, Sequencer, derive
 from stream_app.messages import Decoder, encode_scores
 from stream_app.model import Model, Thresholds, model_frame, save_model
 from stream_app.observe.observer import Observer
-from stream_app.scorer import Scorer
+from stream_app.scoring.scorer import Scorer
 from stream_app.spec import Spec
-from training.pipeline import Recipe
-from training.replay import read_events, replay
 
 BATCH_ROWS = 10_000
 

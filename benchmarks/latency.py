@@ -10,14 +10,14 @@ import time
 
 import numpy as np
 import polars as pl
-from aiokafka import ConsumerRecord
+from aiokafka import AIOKafkaConsumer
 
 from benchmarks import contenders
 from benchmarks.arena import STALL_S, Arena, broker_at, enter, records_of
 from benchmarks.contenders import Contender
 from benchmarks.harness import BenchmarkFailed, Failures, note, print_table
 from benchmarks.workloads import WORKLOADS, Workload
-from stream_app.kafka.clients import append, open_producer
+from stream_app.kafka.producer import append, open_producer
 
 FIRST_EVENTS = 1000  # scored before the clock starts, which shows that the system is up
 TICK_S = 0.002
@@ -35,17 +35,17 @@ async def send(arena: Arena, records: list[tuple[bytes, bytes]], due: np.ndarray
 
 
 async def receive(arena: Arena, start: int, count: int) -> tuple[list[bytes], list[float]]:
-    arena.reader.assign([arena.scores])
-    arena.reader.seek(arena.scores, start)
     messages: list[bytes] = []
     arrivals: list[float] = []
-    while len(messages) < count:
-        fetched = await arena.reader.getmany(timeout_ms=STALL_S * 1000)
-        records: list[ConsumerRecord] = fetched.get(arena.scores, [])
-        if not records:
-            raise BenchmarkFailed(arena.child.describe(f"wrote nothing for {STALL_S} s"))
-        arrivals += [time.perf_counter()] * len(records)
-        messages += [record.value for record in records]
+    options = {"isolation_level": "read_committed", "fetch_max_wait_ms": 50}
+    async with AIOKafkaConsumer(**arena.cluster.client_options(), **options) as consumer:
+        consumer.assign([arena.scores])
+        consumer.seek(arena.scores, start)
+        while len(messages) < count:
+            if not (records := (await consumer.getmany(timeout_ms=STALL_S * 1000)).get(arena.scores)):
+                raise BenchmarkFailed(arena.child.describe(f"wrote nothing for {STALL_S} s"))
+            arrivals += [time.perf_counter()] * len(records)
+            messages += [record.value for record in records]
     return messages, arrivals
 
 

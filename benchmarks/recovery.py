@@ -19,9 +19,9 @@ from benchmarks.arena import Arena, broker_at, enter, records_of
 from benchmarks.harness import HITHERTO, Child, Failures, note, print_table, require, run, scratch
 from benchmarks.workloads import WORKLOADS
 from stream_app.control.status import Status, status_of
-from stream_app.kafka.clients import BATCH_BYTES, append, open_producer, read
+from stream_app.kafka.producer import BATCH_BYTES, append, open_producer
 from stream_app.kafka.topics import Topic, Topics, ensure_topics
-from stream_app.worker.layout import open_layout
+from stream_app.protocol.layout import open_layout
 
 WORKLOAD = WORKLOADS["accounts"]
 PATIENCE_S = 900
@@ -89,8 +89,9 @@ async def failover(broker: str, events: int, kills: int) -> None:
             resumed = False
             while not resumed:
                 await send()
-                offsets = range(seen, seen := await arena.end(arena.scores))
-                async for records in read(arena.reader, arena.scores, offsets):
+                async for records in arena.reader.read(
+                    arena.scores, seen, seen := await arena.end(arena.scores)
+                ):
                     resumed |= arena.parse([records[-1].value])["offset"][0] >= unsent
             rows.append([kill, events, time.perf_counter() - killed])
             owner = standby
@@ -123,7 +124,7 @@ async def restore(broker: str, keys: int, faust_keys: int) -> None:
         ours = time.perf_counter() - start
         again = history.gather_every(max(1, len(history) // 1000)).with_columns(step=history["step"].max())
         await arena.drain(again.select(*WORKLOAD.spec.fields))
-        async for records in read(arena.reader, arena.scores, range(await arena.end(arena.scores))):
+        async for records in arena.reader.read(arena.scores, 0, await arena.end(arena.scores)):
             found = arena.parse([record.value for record in records])
             counts = {*found["orig_prior_txn_count"], *found["dest_prior_txn_count"]}
             require(counts == {1}, f"restored accounts have {counts} earlier payments, not one each")

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.harness import HITHERTO, Failures, cached, note, print_table, require, run, scratch
-from training.simulate import chunks
+from hitherto.training.simulate import chunks
 
 CHECKED_ROWS = 60_000  # about this many rows are recomputed for each key
 

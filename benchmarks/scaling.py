@@ -21,7 +21,6 @@ from benchmarks.arena import Arena, Drain, broker_at, enter
 from benchmarks.contenders import Launch
 from benchmarks.harness import HITHERTO, Failures, best_of, print_table, require, scratch
 from benchmarks.workloads import WORKLOADS, Workload, card_payments, card_spec
-from stream_app.kafka.clients import extents, read
 
 ACCOUNTS = WORKLOADS["accounts"]
 _LAST_DAY = {"by": "TERMINAL_ID", "window": "1d"}
@@ -112,10 +111,12 @@ def keys(broker: str, options: argparse.Namespace) -> None:
 async def largest_record(arena: Arena) -> int:
     """In bytes, over the worker's internal topics."""
     largest = 0
-    for topic in await arena.reader.topics() - {arena.inputs.topic, arena.scores.topic}:
+    async with arena.cluster.admin() as admin:
+        topics = set(await admin.list_topics())
+    for topic in topics - {arena.inputs.topic, arena.scores.topic}:
         if arena.app in topic:
-            for partition, offsets in (await extents(arena.reader, topic)).items():
-                async for records in read(arena.reader, partition, offsets):
+            for partition, offsets in (await arena.reader.extents(topic)).items():
+                async for records in arena.reader.read(partition, offsets.start, offsets.stop):
                     sizes = (len(record.key or b"") + len(record.value or b"") for record in records)
                     largest = max(largest, *sizes)
     return largest

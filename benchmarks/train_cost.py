@@ -8,7 +8,7 @@ import polars as pl
 from sklearn.base import clone
 
 from benchmarks.harness import HITHERTO, cached, note, print_table, require, run, scratch
-from stream_app.columns import from_frame
+from stream_app.batch.columns import from_frame
 from stream_app.model import Model, model_frame
 
 

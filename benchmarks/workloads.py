@@ -10,12 +10,12 @@ import polars as pl
 
 from benchmarks.harness import cached, require, scratch
 from benchmarks.peers.features import DAYS
-from stream_app.columns import length, to_frame
+from hitherto.training.replay import replay
+from hitherto.training.simulate import simulate
+from hitherto.training.train import train
+from stream_app.batch.columns import length, to_frame
 from stream_app.model import Model
 from stream_app.spec import Spec, load_spec, parse_spec
-from training.replay import replay
-from training.simulate import simulate
-from training.train import train
 
 TRAINING_ROWS = 200_000
 CARD_EVENTS = """

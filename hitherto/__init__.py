@@ -11,33 +11,18 @@ from stream_app.errors import HithertoError, InputError, SpecError
 if TYPE_CHECKING:
     from hitherto.api import audit, load, replay, score, train
     from hitherto.stream import Stream
+    from hitherto.training.simulate import simulate
     from stream_app.model import Model
     from stream_app.spec import load_spec, parse_spec
-    from training.simulate import simulate
-
-__all__ = [
-    "HithertoError",
-    "InputError",
-    "Model",
-    "SpecError",
-    "Stream",
-    "audit",
-    "load",
-    "load_spec",
-    "parse_spec",
-    "replay",
-    "score",
-    "simulate",
-    "train",
-]
 
 _HOMES = {
     **dict.fromkeys(["audit", "load", "replay", "score", "train"], "hitherto.api"),
     **dict.fromkeys(["load_spec", "parse_spec"], "stream_app.spec"),
     "Model": "stream_app.model",
     "Stream": "hitherto.stream",
-    "simulate": "training.simulate",
+    "simulate": "hitherto.training.simulate",
 }
+__all__ = ["HithertoError", "InputError", "SpecError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

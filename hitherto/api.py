@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
-from stream_app.columns import Columns
+from hitherto.training.replay import References, Sources, output_frame, replay_into
+from stream_app.batch.columns import Columns, concat, take
+from stream_app.messages import Reject
 from stream_app.model import Model
-from stream_app.scorer import ERROR, Scorer
+from stream_app.scoring.outcomes import score_or_reject
+from stream_app.scoring.scorer import Scorer
 from stream_app.spec import Spec, load_spec, parse_spec
-from training.replay import References, Sources, output_frame, replay_into
 
 if TYPE_CHECKING:
-    from training.audit.run import Audit
-    from training.train import Training
+    from hitherto.training.audit.run import Audit
+    from hitherto.training.train import Training
 
 SpecLike = Spec | str | Path
 ModelLike = Model | str | Path
@@ -40,7 +43,7 @@ def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Tr
 
     The options are `references`, `since`, `until`, `holdout`, and `estimator` for your own classifier.
     """
-    from training.train import train
+    from hitherto.training.train import train
 
     training = train(data, _spec(spec), Path(out), **options)
     for finding in training.findings:
@@ -50,7 +53,7 @@ def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Tr
 
 def audit(data: Sources, spec: SpecLike, **options: Any) -> "Audit":
     """The leak checks alone."""
-    from training.audit.run import audit
+    from hitherto.training.audit.run import audit
 
     return audit(data, _spec(spec), **options)
 
@@ -73,13 +76,18 @@ def score(
     """
     scorer = Scorer(load(model), load(shadow) if shadow else None)
     spec = scorer.model.spec
-    frames, errors = [], []
-    for scored in replay_into(lambda batches: list(map(scorer.score, batches)), data, spec, references):
-        frames.append(output_frame(spec, scored, scorer.kinds))
-        errors += scored[ERROR][~scored[ERROR].missing].to_list()
-    if errors:
+
+    def with_scores(rows: Columns) -> tuple[pl.DataFrame, list[Reject]]:
+        scored, places, _, rejects = score_or_reject(scorer, rows, messages=False)
+        if rejects:
+            failed = np.array([reject.row for reject in rejects])
+            scored = take(concat([scored, take(rows, failed)]), np.argsort(np.append(places, failed)))
+        return output_frame(spec, scored, scorer.kinds), rejects
+
+    parts = replay_into(lambda batches: list(map(with_scores, batches)), data, spec, references)
+    if errors := [reject.reason for _, rejects in parts for reject in rejects]:
         warnings.warn(f"rows with no score: {len(errors):,}; on the first, {errors[0]}", stacklevel=2)
-    return _like(data, frames)
+    return _like(data, [frame for frame, _ in parts])
 
 
 def _spec(spec: SpecLike) -> Spec:

@@ -9,14 +9,15 @@ import msgspec
 import numpy as np
 
 from hitherto.api import ModelLike, load
-from stream_app.columns import length, take
+from hitherto.training.replay import References, Sources, read_events
+from stream_app.batch.columns import length
 from stream_app.engine import Engine
 from stream_app.errors import InputError, nearest
-from stream_app.messages import Decoded, Decoder, encode_reject, encode_scores, repeat_reason
-from stream_app.rocks import RocksStore
-from stream_app.scorer import ERROR, Scorer
+from stream_app.messages import Decoded, Decoder, encode_reject, repeat_reason
+from stream_app.scoring.outcomes import score_or_reject
+from stream_app.scoring.scorer import Scorer
 from stream_app.spec import FRAUDS, TRANSACTIONS, require_servable
-from training.replay import References, Sources, read_events
+from stream_app.storage.rocks import RocksStore
 
 Event = Mapping[str, Any]
 
@@ -114,13 +115,9 @@ class Stream:
             reason = repeat_reason(self._spec)
             rejected += [(row, reason, "duplicate") for row in positions[repeats].tolist()]
             positions = np.delete(positions, repeats)
-        scored = self._scorer.score(rows)
-        errors = scored[ERROR].to_list()
-        if any(errors):
-            failures = zip(positions.tolist(), errors, strict=True)
-            rejected += [(row, error, "model_error") for row, error in failures if error]
-            scored = take(scored, scored[ERROR].missing)
-        outcomes = list(encode_scores(self._spec, self.model.id, scored))
+        _, _, messages, failures = score_or_reject(self._scorer, rows)
+        rejected += [(int(positions[row]), reason, cause) for row, reason, cause in failures]
+        outcomes = list(messages)
         for row, reason, cause in sorted(rejected):
             outcomes.insert(row, encode_reject(reason, payloads[row], None, None, cause=cause))
         return outcomes

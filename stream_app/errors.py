@@ -16,6 +16,14 @@ class StateDamaged(HithertoError):
     """Stored data is not as it was written. The message is the cause; the remedy depends on its owner."""
 
 
+class Halted(HithertoError):
+    """Going on would skip or miscount events. The worker exits with this reason."""
+
+
+class OffsetGone(Halted):
+    """The broker no longer has the offset that we were about to read."""
+
+
 class InputError(HithertoError):
     """Bad usage or bad input."""
 

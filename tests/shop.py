@@ -9,10 +9,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from stream_app.columns import LABEL, concat
+from hitherto.training.replay import replay
+from stream_app.batch.columns import LABEL, concat
 from stream_app.model import Thresholds, model_frame, save_model
 from stream_app.spec import parse_spec
-from training.replay import replay
 
 SPEC = """
 [events]

@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-from stream_app.columns import LABEL, LABEL_TIME, TIME, Columns, Text, concat, length, take
+from stream_app.batch.columns import LABEL, LABEL_TIME, TIME, Columns, Text, concat, length, take
 from stream_app.errors import InputError, SpecError
 from stream_app.model.drift import profiled
 from stream_app.spec import Spec, Time

@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, TypeVar
 
 import polars as pl
 
-from stream_app.columns import Columns, take
+from hitherto.training.files.convert import FILE, LINE
+from hitherto.training.files.formats import STANDARD_STREAM, format_of
+from hitherto.training.files.output import open_output
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.files.sources import tables_in
+from hitherto.training.progress import printable
+from hitherto.training.replay import output_frame, replay, replay_into
+from stream_app.batch.columns import Columns
 from stream_app.errors import InputError
 from stream_app.spec import Spec
-from training.files.formats import STANDARD_STREAM, format_of
-from training.files.output import open_output
-from training.files.rejects import Rejects
-from training.files.sources import tables_in
-from training.progress import printable
-from training.replay import origins, output_frame, replay, replay_into
 
 if TYPE_CHECKING:
-    from stream_app.decisions.summary import Summary
-    from stream_app.scorer import Scorer
+    from stream_app.scoring.scorer import Scorer
+    from stream_app.scoring.summary import Summary
 
 T = TypeVar("T")
 
@@ -35,27 +36,24 @@ def export_scores(
     files: Sequence[Path], scorer: "Scorer", output: Path, references: Mapping[str, Path]
 ) -> "Summary":
     """A row on which the model fails is listed with the invalid ones, and is left out like them."""
-    from stream_app.decisions.summary import Summary
-    from stream_app.scorer import ERROR
+    from stream_app.scoring.outcomes import score_or_reject
+    from stream_app.scoring.summary import Summary
 
     spec, tables = scorer.model.spec, tables_in(files)
 
     def frames(batches: Iterator[Columns], summary: Summary, rejects: Rejects) -> Iterator[pl.DataFrame]:
         scored_rows = failures = 0
-        for scored in map(scorer.score, batches):
-            if not (fine := scored[ERROR].missing).all():
-                failed, scored = take(scored, ~fine), take(scored, fine)
-                for (file, line), reason in zip(
-                    origins(failed, tables), failed[ERROR].to_list(), strict=True
-                ):
-                    rejects.add_invalid(file, [(line, reason)])
-            scored_rows, failures = scored_rows + fine.sum(), failures + (~fine).sum()
+        for rows in batches:
+            scored, places, _, failed = score_or_reject(scorer, rows, messages=False)
+            for row, reason, _ in failed:
+                rejects.add_invalid(tables[int(rows[FILE][row])].name, [(int(rows[LINE][row]), reason)])
+            scored_rows, failures = scored_rows + len(places), failures + len(failed)
             summary.add(scored)
             yield output_frame(spec, scored, scorer.kinds)
         rejects.judge(None, scored_rows, failures)
 
     def consume(batches: Iterator[Columns], rejects: Rejects) -> Summary:
-        summary = Summary(scorer)
+        summary = Summary(scorer.model)
         _write(output, frames(batches, summary, rejects))
         return summary
 

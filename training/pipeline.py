@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler, T
 from sklearn.utils import get_tags
 from threadpoolctl import ThreadpoolController
 
-from stream_app.columns import LABEL, Columns
+from stream_app.batch.columns import LABEL, Columns
 from stream_app.errors import InputError, SpecError, nearest
 from stream_app.model import model_frame
 from stream_app.model.transformers import HashingEncoder, SkewLog

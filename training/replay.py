@@ -8,22 +8,30 @@ from typing import TypeVar
 
 import polars as pl
 
-from stream_app.columns import LABEL, STREAM, TIME, Columns, from_frame, keys_of, length, take, to_frame
+from hitherto.training.files.conventions import Conventions
+from hitherto.training.files.convert import FILE, LINE
+from hitherto.training.files.events import read_tables, with_references, with_reports
+from hitherto.training.files.order import ORDER, OutOfOrder, merge, presorted, rebatch, sort
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.files.sources import STANDARD_INPUT, Source, Table, tables_in
+from hitherto.training.files.threads import ahead
+from hitherto.training.progress import progress
+from stream_app.batch.columns import (
+    LABEL,
+    STREAM,
+    TIME,
+    TRANSACTION,
+    Columns,
+    keys_of,
+    length,
+    take,
+    to_frame,
+)
 from stream_app.engine import Engine
 from stream_app.errors import InputError, nearest
 from stream_app.messages import repeat_reason
-from stream_app.rocks import RocksStore
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
-from training.files.conventions import Conventions
-from training.files.convert import LINE
-from training.files.events import FILE, read_tables, with_references, with_reports
-from training.files.order import ORDER, OutOfOrder, merge, presorted, rebatch, sort
-from training.files.rejects import Rejects
-from training.files.sources import STANDARD_INPUT, Source, Table, tables_in
-from training.files.threads import ahead
-from training.progress import progress
-
-__all__ = ["Source", "output_frame", "read_events", "replay", "replay_into"]
+from stream_app.storage.rocks import RocksStore
 
 T = TypeVar("T")
 Sources = Source | Sequence[Source]
@@ -92,11 +100,6 @@ def output_frame(spec: Spec, rows: Columns, added: Mapping[str, str] | None = No
     return frame.with_columns(frame[label].cast(pl.Int8)) if label else frame
 
 
-def origins(rows: Columns, tables: list[Table]) -> list[tuple[str, int]]:
-    """The file and line that each row came from."""
-    return [(tables[int(file)].name, int(line)) for file, line in zip(rows[FILE], rows[LINE], strict=True)]
-
-
 def _rows(
     tables: list[Table],
     spec: Spec,
@@ -117,10 +120,11 @@ def _rows(
             rows, repeats = engine.process(batch)
             if len(repeats) and spec.events.id:
                 repeated = take(batch, repeats)
-                repeated = take(repeated, repeated[STREAM] == 0)
+                repeated = take(repeated, repeated[STREAM] == TRANSACTION)
                 ids = repeated[spec.events.id].to_list()
                 reasons = [f"{repeat_reason(spec)} of {id!r:.60}" for id in ids]
-                rejects.add_repeats(origins(repeated, tables), reasons)
+                names = [tables[int(file)].name for file in repeated[FILE]]
+                rejects.add_repeats(list(zip(names, map(int, repeated[LINE]), strict=True)), reasons)
             if length(rows):
                 yield rows
 
@@ -145,36 +149,35 @@ def _events(
             for name in spec.reference
             if name in references
         ]
-        frames: Iterator[pl.DataFrame] = cleanup.enter_context(
+        batches: Iterator[Columns] = cleanup.enter_context(
             closing(read_tables(tables, spec, TRANSACTIONS, rejects, conventions))
         )
         if not live and hopeful:
-            frames = rebatch(presorted(frames))
+            batches = rebatch(presorted(batches))
         elif not live:
-            frames, total = sort(frames, cleanup)
-            frames = _counted(frames, cleanup.enter_context(progress("Replaying", total)))
+            batches, total = sort(batches, cleanup)
+            batches = _counted(batches, cleanup.enter_context(progress("Replaying", total)))
         timed = spec.events.label_delay or spec.events.label_time
         if timed and (reports or any(feature.stream == FRAUDS for feature in spec.history.values())):
-            frames = with_reports(frames, spec, rejects)
+            batches = with_reports(batches, spec, rejects)
         if streams:
-            frames = with_references(frames, merge(streams))
-        batches = (_batch(frame, spec) for frame in frames)
+            batches = with_references(batches, merge(streams))
+        keyed = (_keyed(batch, spec) for batch in batches)
         # Reading a stream ahead would leave a thread waiting for input after an error.
-        yield from batches if live else ahead(batches)
+        yield from keyed if live else ahead(keyed)
 
 
-def _batch(frame: pl.DataFrame, spec: Spec) -> Columns:
-    batch = from_frame(frame.drop(ORDER))
+def _keyed(batch: Columns, spec: Spec) -> Columns:
     for name in {spec.events.id, *(name for feature in spec.history.values() for name in feature.key)}:
         if name in batch:
             keys_of(batch[name])  # text keeps its keys, so this work moves out of the engine's thread
-    return batch
+    return {name: column for name, column in batch.items() if name != ORDER}
 
 
-def _counted(frames: Iterable[pl.DataFrame], advance: Callable[[float], None]) -> Iterator[pl.DataFrame]:
-    for frame in frames:
-        yield frame
-        advance(frame.height)
+def _counted(batches: Iterable[Columns], advance: Callable[[float], None]) -> Iterator[Columns]:
+    for batch in batches:
+        yield batch
+        advance(length(batch))
 
 
 @contextmanager

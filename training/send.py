@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import repeat
 
 import numpy as np
-from aiokafka import AIOKafkaProducer
 
-from stream_app.columns import AT, STREAM, Columns, length, take
-from stream_app.kafka.clients import BATCH_BYTES, append, open_producer, patience
+from stream_app.batch.columns import AT, STREAM, TRANSACTION, Columns, length, pieces, take
+from stream_app.kafka.client import patience
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.producer import BATCH_BYTES, Producer, append, open_producer
 from stream_app.kafka.topics import Topic, Topics, ensure_topics, retention_ms
 from stream_app.messages import encode_events
 from stream_app.spec import Spec
@@ -51,15 +51,14 @@ def slices(spec: Spec, batch: Columns) -> Iterator[Columns]:
     Overtaking saves a round trip for each report. It changes no feature while the report's time is still
     in those transactions' future, and near enough not to make them late.
     """
-    at, other = batch[AT], batch[STREAM] != 0
+    at, other = batch[AT], batch[STREAM] != TRANSACTION
     runs = np.flatnonzero(other[1:] & ~other[:-1]) + 1
     cuts = [0]
     for run, newest in zip(runs, np.maximum.reduceat(np.where(other, at, -np.inf), runs), strict=True):
         if spec.events.received or newest - at[cuts[-1]] > spec.events.lateness.us / 2:
             cuts.append(int(run))
     for start, stop in zip(cuts, [*cuts[1:], len(at)], strict=True):
-        for first in range(start, stop, MAX_SLICE_ROWS):
-            yield take(batch, slice(first, min(stop, first + MAX_SLICE_ROWS)))
+        yield from pieces(take(batch, slice(start, stop)), MAX_SLICE_ROWS)
 
 
 async def paced(batches: Iterable[Columns], rate: float | None) -> AsyncIterator[Columns]:
@@ -77,7 +76,7 @@ async def paced(batches: Iterable[Columns], rate: float | None) -> AsyncIterator
             released = due
 
 
-async def _send(producer: AIOKafkaProducer, topic: str, spec: Spec, stream: str, events: Columns) -> None:
+async def _send(producer: Producer, topic: str, spec: Spec, stream: str, events: Columns) -> None:
     has_id = spec.events.id and stream not in spec.reference
     keys = map(str.encode, events[str(spec.events.id)].to_list()) if has_id else repeat(None)
     await append(producer, topic, 0, zip(keys, encode_events(spec, stream, events), strict=False))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from stream_app.columns import concat, take
+from stream_app.batch.columns import concat, take
 from stream_app.errors import InputError
 
 HOURS = 743

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from stream_app.columns import LABEL, Columns, concat, length, take
+from hitherto.training.audit.findings import Finding
+from hitherto.training.audit.run import Audit, examine, read, sample_of
+from hitherto.training.dataset import DAY_US, MIN_PER_CLASS, SCORE, Moment, require_both_classes, summary
+from hitherto.training.evaluation.folds import Fold, mean_precision, run_folds, search
+from hitherto.training.evaluation.measures import Ranking, choose_thresholds, measure
+from hitherto.training.evaluation.splits import hold_out, time_folds
+from hitherto.training.files.conventions import Conventions
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.pipeline import Recipe, default_classifier
+from hitherto.training.progress import progress
+from hitherto.training.replay import References, Sources
+from hitherto.training.report.files import NO_ALERTS, headline, pack_scores, report_files
+from hitherto.training.report.origin import data_names, spec_identity
+from stream_app.batch.columns import LABEL, Columns, concat, length, take
 from stream_app.errors import InputError
 from stream_app.model import Model, check_destination, save_model
 from stream_app.model.compiler import compile_pipeline
 from stream_app.spec import Spec
 from stream_app.spec.serving import unservable
-from training.audit.findings import Finding
-from training.audit.run import Audit, examine, read, sample_of
-from training.dataset import DAY_US, MIN_PER_CLASS, SCORE, Moment, require_both_classes, summary
-from training.evaluation.folds import Fold, mean_precision, run_folds, search
-from training.evaluation.measures import Ranking, choose_thresholds, measure
-from training.evaluation.splits import hold_out, time_folds
-from training.files.conventions import Conventions
-from training.files.rejects import Rejects
-from training.pipeline import Recipe, default_classifier
-from training.progress import progress
-from training.replay import References, Sources
-from training.report.files import NO_ALERTS, headline, pack_scores, report_files
-from training.report.origin import data_names, spec_identity
 
 METRICS_VERSION = 1
 PROFILE_ROWS = 200_000

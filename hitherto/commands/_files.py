@@ -23,6 +23,10 @@ Output = Annotated[
     Path,
     typer.Option("--output", "-o", help="A .csv, .jsonl or .parquet file, or - for JSON Lines on stdout."),
 ]
+Since = Annotated[str | None, typer.Option("--from", metavar="DATE", help="Earlier rows only build history.")]
+Until = Annotated[
+    str | None, typer.Option("--until", metavar="DATE", help="Learn from rows before this time.")
+]
 
 
 def references_of(values: list[str] | None) -> dict[str, Path]:

@@ -3,8 +3,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from hitherto.commands._files import Files, References, SpecName, references_of
-from hitherto.commands._period import Since, Until
+from hitherto.commands._files import Files, References, Since, SpecName, Until, references_of
 
 
 def audit(
@@ -16,11 +15,11 @@ def audit(
     reference: References = None,
 ) -> None:
     """Look for leaks in a spec's inputs. Exit 1 on a finding."""
+    from hitherto.training.audit.run import audit as run
+    from hitherto.training.files.rejects import Rejects
+    from hitherto.training.progress import printable
+    from hitherto.training.report.terminal import audit_lines
     from stream_app.spec import load_spec
-    from training.audit.run import audit as run
-    from training.files.rejects import Rejects
-    from training.progress import printable
-    from training.report.terminal import audit_lines
 
     with Rejects() as rejects:
         result = run(

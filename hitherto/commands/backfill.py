@@ -29,13 +29,13 @@ def backfill(
     """Load history into an app's state without scoring it. If interrupted, run it again."""
     import asyncio
 
+    from hitherto.training.dataset import period
+    from hitherto.training.files.rejects import Rejects
+    from hitherto.training.files.sources import data_files
+    from hitherto.training.replay import read_events
     from stream_app.control.backfill import job_id, load_history
     from stream_app.model.folder import SPEC, read_folder
     from stream_app.spec import load_spec, parse_spec
-    from training.dataset import period
-    from training.files.rejects import Rejects
-    from training.files.sources import data_files
-    from training.replay import read_events
 
     if bool(model) == bool(spec):
         raise InputError("give either --model or --spec")

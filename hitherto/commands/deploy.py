@@ -27,7 +27,7 @@ def deploy(
     import asyncio
 
     from stream_app.control.deploy import promote, roll_back, set_shadow
-    from stream_app.worker.layout import open_layout
+    from stream_app.protocol.layout import open_layout
 
     if bool(model) + no_shadow + rollback != 1 or (shadow and not model):
         raise InputError("give one of MODEL, MODEL --shadow, --no-shadow and --rollback")

@@ -41,10 +41,10 @@ def init(
     """Draft a working, commented spec from a file. It asks for an option where it cannot tell."""
     import msgspec
 
+    from hitherto.training.draft import Options, draft
+    from hitherto.training.files.output import atomic
+    from hitherto.training.progress import printable
     from stream_app.spec.input import Input
-    from training.draft import Options, draft
-    from training.files.output import atomic
-    from training.progress import printable
 
     if output.exists() and not force:
         raise InputError(f"{output} exists; add --force to replace it")

@@ -9,7 +9,7 @@ from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import Topics
 
 if TYPE_CHECKING:
-    from stream_app.monitor.report import Report
+    from stream_app.control.monitor import Monitoring
 
 
 @kafka_command
@@ -38,8 +38,8 @@ def monitor(
     import json
     from dataclasses import asdict
 
+    from stream_app.control.monitor import Limits, inspect
     from stream_app.model import Model
-    from stream_app.monitor.report import Limits, inspect
     from stream_app.spec.sections import Duration
 
     loaded = Model.load(model)
@@ -57,7 +57,7 @@ def monitor(
         raise CheckFailed(f"{len(report.alarms)} limit(s) passed")
 
 
-def _show(report: "Report") -> None:
+def _show(report: "Monitoring") -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

@@ -3,7 +3,7 @@ from hitherto.commands._files import Files, Output, References, SpecName, refere
 
 def replay(files: Files, spec: SpecName, output: Output, reference: References = None) -> None:
     """Write the training set: each transaction, in order, with its fields, features and label."""
+    from hitherto.training.export import export_features
     from stream_app.spec import load_spec
-    from training.export import export_features
 
     export_features(files, load_spec(spec), output, references_of(reference))

@@ -24,7 +24,7 @@ def resume(
     from aiokafka import TopicPartition
 
     from stream_app.control.resume import resume_inputs
-    from stream_app.worker.layout import open_layout
+    from stream_app.protocol.layout import open_layout
 
     offsets = {}
     for place in at or ():

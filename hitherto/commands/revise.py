@@ -12,9 +12,9 @@ def revise(
     output: Annotated[Path, typer.Option("--output", "-o", help="The new model folder.")],
 ) -> None:
     """Copy a model with other thresholds, rules or lists, without training it again."""
+    from hitherto.training.report.revision import revise as run
+    from hitherto.training.report.terminal import evaluation_lines
     from stream_app.spec import load_spec
-    from training.report.revision import revise as run
-    from training.report.terminal import evaluation_lines
 
     revised, metrics = run(model, load_spec(spec), output, spec)
     for line in evaluation_lines(metrics) if metrics else ():

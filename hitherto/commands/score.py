@@ -16,9 +16,9 @@ def score(
     """Score files without a broker. A FILE of - reads JSON Lines from stdin, in the order of arrival."""
     from rich.console import Console
 
+    from hitherto.training.export import export_scores
     from stream_app.model import Model
-    from stream_app.scorer import Scorer
-    from training.export import export_scores
+    from stream_app.scoring.scorer import Scorer
 
     scorer = Scorer(Model.load(model), Model.load(shadow) if shadow else None)
     console = Console(stderr=True)

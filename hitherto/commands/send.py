@@ -27,12 +27,12 @@ def send(
     """Publish files to Kafka in replay order, without their labels."""
     import asyncio
 
-    from stream_app.columns import STREAM, take
+    from hitherto.training.files.rejects import Rejects
+    from hitherto.training.replay import read_events
+    from hitherto.training.send import publish
+    from stream_app.batch.columns import STREAM, take
+    from stream_app.protocol.layout import ROLES, find_layout
     from stream_app.spec import FRAUDS, TRANSACTIONS, load_spec
-    from stream_app.worker.layout import ROLES, find_layout
-    from training.files.rejects import Rejects
-    from training.replay import read_events
-    from training.send import publish
 
     if rate is not None and not 0 < rate < 1e9:
         raise InputError("--rate must be above zero and below a billion")

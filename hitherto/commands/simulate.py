@@ -14,9 +14,9 @@ def simulate(
     ] = False,
 ) -> None:
     """Write labelled transactions that the paysim specs can read."""
-    from training.files.output import open_output
-    from training.progress import progress
-    from training.simulate import chunks
+    from hitherto.training.files.output import open_output
+    from hitherto.training.progress import progress
+    from hitherto.training.simulate import chunks
 
     frauds = 0
     with open_output(output) as write, progress("Simulating", total=rows) as advance:

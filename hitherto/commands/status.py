@@ -23,7 +23,7 @@ def status(
     import msgspec
 
     from stream_app.control.status import status_of
-    from stream_app.worker.layout import open_layout
+    from stream_app.protocol.layout import open_layout
 
     async def read() -> "Status":
         return await status_of(await open_layout(cluster, topics))
@@ -42,7 +42,7 @@ def _show(found: "Status") -> None:
     from rich.filesize import decimal
     from rich.table import Table
 
-    from training.progress import printable
+    from hitherto.training.progress import printable
 
     summary = Table.grid(padding=(0, 2))
     summary.add_row("App", f"{found.app}, with {len(found.workers)} worker(s)")

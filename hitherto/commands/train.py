@@ -3,8 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from hitherto.commands._files import Files, References, SpecName, references_of
-from hitherto.commands._period import Since, Until
+from hitherto.commands._files import Files, References, Since, SpecName, Until, references_of
 from stream_app.errors import CheckFailed
 
 
@@ -18,11 +17,11 @@ def train(
     reference: References = None,
 ) -> None:
     """Replay, fit, evaluate and audit, and write a model folder with its report."""
+    from hitherto.training.files.rejects import Rejects
+    from hitherto.training.progress import printable
+    from hitherto.training.report.terminal import finding_lines, training_lines
+    from hitherto.training.train import train as run
     from stream_app.spec import load_spec
-    from training.files.rejects import Rejects
-    from training.progress import printable
-    from training.report.terminal import finding_lines, training_lines
-    from training.train import train as run
 
     with Rejects(beside=output) as rejects:
         result = run(

@@ -9,7 +9,9 @@ from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import Topics
 
 if TYPE_CHECKING:
-    from stream_app.control.verify import Report
+    from stream_app.batch.columns import Columns
+    from stream_app.control.verify import Verification
+    from stream_app.spec import Spec
 
 
 @kafka_command
@@ -50,34 +52,36 @@ def verify(
         raise CheckFailed(f"what was published is not what the recorded order gives: {counts}")
 
 
-async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: Path | None) -> "Report":
-    from stream_app.columns import LABEL
-    from stream_app.control.labels import Labels
+async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: Path | None) -> "Verification":
+    from hitherto.training.progress import progress
+    from stream_app.batch.columns import LABEL
+    from stream_app.control.labels import Labeller
     from stream_app.control.verify import recorded_position, verify_app
-    from stream_app.worker.layout import open_layout
-    from stream_app.worker.library import Library
-    from training.progress import progress
+    from stream_app.kafka.reader import Reader
+    from stream_app.protocol.layout import open_layout
+    from stream_app.scoring.catalog import ModelCatalog
 
-    layout, library = await open_layout(cluster, topics), Library(paths)
+    layout, catalog = await open_layout(cluster, topics), ModelCatalog(paths)
     with progress("Verifying") as advance:
         if output is None:
-            return await verify_app(layout, library, advance)
+            return await verify_app(layout, catalog, advance)
 
-        from training.files.output import open_output
-        from training.replay import output_frame
+        from hitherto.training.files.output import open_output
+        from hitherto.training.replay import output_frame
 
+        spec = catalog.model((await recorded_position(layout)).serving.model).spec
+        async with Reader(cluster) as reader:
+            delay = spec.events.label_delay
+            labels = await Labeller.read(reader, layout.topics, spec, delay.us if delay else None)
         with open_output(output) as write:
-            labels = Labels()
-            await labels.read(layout, library.model((await recorded_position(layout)).serving.model).spec)
-            return await verify_app(
-                layout,
-                library,
-                advance,
-                lambda spec, rows: write(output_frame(spec, rows | {LABEL: labels.of(spec, rows)})),
-            )
+
+            def export(spec: "Spec", rows: "Columns") -> None:
+                write(output_frame(spec, rows | {LABEL: labels.of(spec, rows)}))
+
+            return await verify_app(layout, catalog, advance, export)
 
 
-def _limits(report: "Report") -> list[str]:
+def _limits(report: "Verification") -> list[str]:
     notes = {
         f"The journal's start has expired: checked entries {report.first_entry} to {report.entries - 1}, "
         "from a checkpoint.": report.first_entry != (report.resumed_at or 0),

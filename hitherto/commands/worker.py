@@ -1,12 +1,14 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from hitherto.commands._kafka import kafka_command, option
-from hitherto.commands._web import Host, Port, TokenFile, listener_of
+from hitherto.commands._kafka import kafka_command, option, read_secret
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import Topics
+from stream_app.web.listener import DEFAULT_PORT, Listener
 
 PANEL = "Worker"
+PORT_HELP = f"For the console, /score and /metrics. By default {DEFAULT_PORT}, or any if that is taken."
 
 
 @kafka_command
@@ -33,17 +35,18 @@ def worker(
         bool, option("skip-expired", "Go on although some input expired unread.", PANEL)
     ] = False,
     log_level: Annotated[str, option("log-level", "debug, info, warning or error.", PANEL)] = "info",
-    host: Host = "127.0.0.1",
-    port: Port = None,
-    token_file: TokenFile = None,
+    host: Annotated[str, option("host", "Anything but loopback needs a token.", "HTTP")] = "127.0.0.1",
+    port: Annotated[int | None, option("port", PORT_HELP, "HTTP", min=0, max=65535)] = None,
+    token_file: Annotated[Path | None, option("token-file", "Or set HITHERTO_TOKEN.", "HTTP")] = None,
 ) -> None:
     """Score transactions from Kafka, exactly once. Start more with the same --app to scale out."""
     import uvloop
 
-    from stream_app.logs import configure_logging
+    from stream_app.observe.logs import configure_logging
+    from stream_app.web.server import serve
     from stream_app.worker.service import Settings, work
 
-    listener = listener_of(host, port, token_file)
+    listener = Listener(host, port, read_secret("HITHERTO_TOKEN", token_file))
     configure_logging(log_level)
     settings = Settings(
         model=model,
@@ -56,4 +59,4 @@ def worker(
         stall_timeout_s=stall_timeout,
         skip_expired=skip_expired,
     )
-    uvloop.run(work(cluster, topics, settings, listener))
+    uvloop.run(work(cluster, topics, settings, partial(serve, listener)))

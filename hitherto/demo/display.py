@@ -16,7 +16,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from training.progress import progress
+from hitherto.training.progress import progress
 
 ALERTS_PER_TYPE = 2
 _COLOURS = {"decline": "red", "review": "yellow"}

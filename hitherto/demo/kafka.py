@@ -16,22 +16,22 @@ from typing import Self
 import polars as pl
 from aiokafka import TopicPartition
 
+from hitherto.training.progress import progress
+from hitherto.training.replay import read_events
+from hitherto.training.send import publish
 from stream_app.errors import CheckFailed
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import Topics
 from stream_app.model import Model
 from stream_app.web.listener import Listener
-from stream_app.worker.reader import Reader
-from training.progress import progress
-from training.replay import read_events
-from training.send import publish
 
 PATIENCE_S = 120
 STOP_S = 15
 MAX_TRICKLE_RATE = 500
 
 
-class App:
+class DemoApp:
     """A new app each time, so that no earlier run's history or topics get in the way."""
 
     def __init__(self, cluster: Cluster, folder: Path, model: Model) -> None:

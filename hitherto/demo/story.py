@@ -11,13 +11,13 @@ import polars as pl
 
 from hitherto.demo.display import Display
 from hitherto.stream import Stream
+from hitherto.training.progress import progress
+from hitherto.training.simulate import simulate
+from hitherto.training.train import train
 from stream_app.errors import CheckFailed, InputError
 from stream_app.kafka.cluster import Cluster
 from stream_app.model import Model
 from stream_app.spec import load_spec
-from training.progress import progress
-from training.simulate import simulate
-from training.train import train
 
 SPEC = "paysim-preauth"
 HISTORY, UNSEEN, MODEL = "history.parquet", "unseen.csv", "model"
@@ -52,9 +52,9 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
         display.next_steps(folder / MODEL / "report.html", on_kafka=False)
         return
 
-    from hitherto.demo.kafka import App
+    from hitherto.demo.kafka import DemoApp
 
-    with App(cluster, folder, training.model) as app:
+    with DemoApp(cluster, folder, training.model) as app:
         with display.step("Backfill") as say:
             app.start(folder / HISTORY)
             say(f"{history.height:,} past payments into the Faust worker of app {app.topics.app}")

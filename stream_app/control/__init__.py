@@ -1,1 +1,1 @@
-"""What an operator does to a running app from outside: deploy, backfill, status and verify."""
+"""What an operator does to a running app from outside."""

@@ -13,19 +13,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_app.columns import AT, STREAM, TIME, Columns, encode, length, take
+from stream_app.batch.columns import AT, STREAM, TIME, Columns, encode, length, take
 from stream_app.control.requests import answered, new_request
-from stream_app.control.status import members
 from stream_app.errors import InputError
-from stream_app.kafka.clients import open_producer, patience
+from stream_app.kafka.client import patience
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.producer import open_producer
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import MIN_MESSAGE_BYTES, Topic, Topics, ensure_topics
+from stream_app.protocol.group import members
+from stream_app.protocol.journal import history_fields
+from stream_app.protocol.layout import (
+    COMMANDS,
+    definitions_of,
+    digest_of,
+    find_layout,
+    require_open_to_backfill,
+    require_same_history,
+)
+from stream_app.protocol.records import Backfill, Loaded, dump
 from stream_app.spec import Spec, require_servable
-from stream_app.worker.commands import digest_of, require_open_to_backfill
-from stream_app.worker.journal import history_fields
-from stream_app.worker.layout import COMMANDS, definitions_of, find_layout, require_same_history
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import Backfill, Loaded, dump
 
 CHUNK_BYTES = MIN_MESSAGE_BYTES - 1000
 IN_FLIGHT = 16

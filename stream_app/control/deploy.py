@@ -4,11 +4,12 @@ from pathlib import Path
 
 from stream_app.control.requests import answered, new_request
 from stream_app.errors import CheckFailed
-from stream_app.kafka.clients import open_producer, patience
+from stream_app.kafka.client import patience
+from stream_app.kafka.producer import open_producer
 from stream_app.model.folder import SPEC, read_folder
+from stream_app.protocol.layout import COMMANDS, Layout, require_same_history
+from stream_app.protocol.records import Deploy, RollBack, Serving, SetShadow, dump
 from stream_app.spec import parse_spec
-from stream_app.worker.layout import COMMANDS, Layout, require_same_history
-from stream_app.worker.records import Deploy, RollBack, Serving, Shadow, dump
 
 
 async def promote(layout: Layout, model: Path, timeout_s: float) -> tuple[Serving, int]:
@@ -18,7 +19,7 @@ async def promote(layout: Layout, model: Path, timeout_s: float) -> tuple[Servin
 
 
 async def set_shadow(layout: Layout, model: Path | None, timeout_s: float) -> tuple[Serving, int]:
-    return await _ask(layout, Shadow(new_request(), _checked(model)[0] if model else None), timeout_s)
+    return await _ask(layout, SetShadow(new_request(), _checked(model)[0] if model else None), timeout_s)
 
 
 async def roll_back(layout: Layout, timeout_s: float) -> tuple[Serving, int]:
@@ -30,7 +31,9 @@ def _checked(model: Path) -> tuple[str, str]:
     return manifest.checksum, files[SPEC].decode()
 
 
-async def _ask(layout: Layout, command: Deploy | Shadow | RollBack, timeout_s: float) -> tuple[Serving, int]:
+async def _ask(
+    layout: Layout, command: Deploy | SetShadow | RollBack, timeout_s: float
+) -> tuple[Serving, int]:
     """What is served now, and from which journal entry."""
     async with patience("sending the command"), open_producer(layout.cluster) as producer:
         await producer.send_and_wait(layout.topics[COMMANDS], dump(command), partition=0)

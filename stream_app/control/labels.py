@@ -1,35 +1,61 @@
-"""Labels for live transactions, from the fraud reports in the journal."""
+"""Labels for live transactions, from the app's fraud reports. `verify` and `monitor` share them."""
+
+from collections.abc import Hashable, Iterable
+from functools import cache
+from typing import Self
 
 import numpy as np
 
-from stream_app.columns import STREAM, TIME, Columns, Numbers, decode, length
+from stream_app.batch.columns import TIME, Columns, Numbers, decode, keys_of, length
 from stream_app.engine.clock import CLOCK
-from stream_app.spec import FRAUDS, Spec
-from stream_app.worker import journal
-from stream_app.worker.layout import JOURNAL, Layout
-from stream_app.worker.reader import Reader
+from stream_app.kafka.reader import Reader
+from stream_app.kafka.topics import Topics
+from stream_app.messages import Decoder
+from stream_app.protocol import journal
+from stream_app.protocol.layout import JOURNAL
+from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
+
+LATEST_OFFSETS = 32
 
 
-class Labels:
-    """1 if reported; 0 if not, once the label delay has passed; otherwise not known."""
+class Labeller:
+    def __init__(self, reports: list[bytes | None], matured_until: float) -> None:
+        self.matured_until = matured_until
+        self._reported = cache(
+            lambda spec: set(_identities(spec, Decoder(spec, FRAUDS, timed=False).decode(reports).batch))
+        )
 
-    def __init__(self) -> None:
-        self._reported: set[str | None] = set()
-        self._now = -np.inf
-
-    async def read(self, layout: Layout, spec: Spec) -> None:
-        partition = layout.partition(JOURNAL)
-        async with Reader(layout.cluster) as reader:
-            async for entry, _ in journal.entries(reader, partition, await reader.start(partition)):
-                if spec.events.id and length(events := decode(entry.events)):
-                    if (reports := events[STREAM] == spec.streams.index(FRAUDS)).any():
-                        self._reported.update(events[spec.events.id][reports].to_list())
-                    self._now = max(self._now, events[CLOCK].max())
+    @classmethod
+    async def read(cls, reader: Reader, topics: Topics, spec: Spec, wait_us: float | None) -> Self:
+        """A transaction is mature once the traffic is `wait_us` past it."""
+        now, held = await _traffic_time(reader, topics, spec), await reader.extents(topics[FRAUDS])
+        reports = [record.value for extent in held.items() for record in await reader.records(*extent)]
+        return cls(reports, -np.inf if wait_us is None else now - wait_us)
 
     def of(self, spec: Spec, rows: Columns) -> Numbers:
-        events = spec.events
-        if not (events.id and self._reported):  # with no report at all, nobody is sending them
+        """1 if reported; 0 if not, once it is mature; otherwise not known."""
+        if not (reported := self._reported(spec)):  # with no report at all, nobody is sending them
             return np.full(length(rows), np.nan)
-        reported = [id in self._reported for id in rows[events.id].to_list()]
-        matured = rows[TIME] + (events.label_delay.us if events.label_delay else np.inf) <= self._now
-        return np.where(reported, 1.0, np.where(matured, 0.0, np.nan))
+        frauds = [identity in reported for identity in _identities(spec, rows)]
+        return np.where(frauds, 1.0, np.where(rows[TIME] <= self.matured_until, 0.0, np.nan))
+
+
+async def _traffic_time(reader: Reader, topics: Topics, spec: Spec) -> float:
+    """A median of the latest transactions, capped by the app's clock, which wrong times cannot move."""
+    now = -np.inf
+    for partition, offsets in (await reader.extents(topics[TRANSACTIONS])).items():
+        records = await reader.records(partition, offsets[-LATEST_OFFSETS:])
+        if len(times := Decoder(spec).decode([record.value for record in records]).batch[TIME]):
+            now = max(now, float(np.median(times)))
+    for partition in await reader.partitions(topics[JOURNAL]):
+        async for entry in journal.backwards(reader, partition):
+            if length(events := decode(entry.events)):
+                return min(now, clock) if (clock := events[CLOCK].max()) > -np.inf else now
+    return now
+
+
+def _identities(spec: Spec, batch: Columns) -> Iterable[Hashable]:
+    """What a report shares with its transaction: the id, or without one every field."""
+    if spec.events.id:
+        return batch[spec.events.id].to_list()
+    return map(bytes, np.hstack([keys_of(batch[name]) for name in (TIME, *spec.fields)]))

@@ -7,22 +7,18 @@ import msgspec
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream_app.messages import Source
+from stream_app.kafka.reader import Reader, Record
+from stream_app.kafka.record_batches import carried
+from stream_app.messages import Heading
+from stream_app.protocol.layout import Layout
+from stream_app.protocol.records import Offsets
 from stream_app.spec import TRANSACTIONS
-from stream_app.worker.envelopes import carried
-from stream_app.worker.layout import Layout
-from stream_app.worker.reader import Reader, Record
-from stream_app.worker.records import Offsets
 
 ROW = np.dtype([("source", "i8"), ("hash", "i8"), ("partition", "i4"), ("offset", "i8")])
 NONE = np.empty(0, ROW)
 
 
-class Outcome(msgspec.Struct, gc=False):
-    source: Source
-
-
-_decode = msgspec.json.Decoder(Outcome).decode
+_decode = msgspec.json.Decoder(Heading).decode
 
 
 class Published:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
-from stream_app.columns import Columns, length
+from stream_app.batch.columns import Columns, length
+from stream_app.batch.packed import pairs_in
 from stream_app.engine import History, join, pack
 from stream_app.errors import CheckFailed
-from stream_app.packed import pairs_in
-from stream_app.rocks import RocksStore
+from stream_app.kafka.reader import Reader
+from stream_app.protocol import journal
+from stream_app.protocol.layout import HISTORY, JOURNAL, Layout
+from stream_app.protocol.records import CHECKPOINT_KEY, Checkpoint, Entry, load
 from stream_app.spec import Spec
-from stream_app.worker import journal
-from stream_app.worker.layout import HISTORY, JOURNAL, Layout
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import CHECKPOINT_KEY, Checkpoint, Entry, load
+from stream_app.storage.rocks import RocksStore
 
 
 class Replica(NamedTuple):
@@ -96,6 +96,6 @@ async def _rebuild(reader: Reader, changelog: TopicPartition, store: RocksStore,
     if not checkpoints or checkpoints[-1][1] < first_entry:
         raise CheckFailed(f"shard {changelog.partition} has no checkpoint inside the journal that is left")
     oldest = checkpoints[0][0]
-    if not [record async for records in reader.read(changelog, oldest, oldest + 1) for record in records]:
+    if not await reader.records(changelog, range(oldest, oldest + 1)):
         raise CheckFailed("Kafka compacted a changelog while it was being read: run verify again")
     return checkpoints[-1][1]

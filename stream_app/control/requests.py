@@ -5,9 +5,9 @@ import time
 from secrets import token_hex
 
 from stream_app.errors import CheckFailed
-from stream_app.worker.layout import COMMANDS, Layout
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import Position
+from stream_app.kafka.reader import Reader
+from stream_app.protocol.layout import COMMANDS, Layout
+from stream_app.protocol.records import Position
 
 POLL_S = 0.1
 

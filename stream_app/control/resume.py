@@ -3,11 +3,11 @@
 from aiokafka import TopicPartition
 
 from stream_app.errors import InputError
-from stream_app.worker.faults import input_faults
-from stream_app.worker.layout import INTAKE, REJECTS, SCORES, Layout, read_position
-from stream_app.worker.reader import Reader, describe
-from stream_app.worker.records import POSITION_KEY, Position, Resumed, dump
-from stream_app.worker.transactions import Outbox, Transactions
+from stream_app.kafka.reader import Reader, describe
+from stream_app.kafka.transactions import Outbox, Transactions
+from stream_app.protocol.integrity import input_faults
+from stream_app.protocol.layout import INTAKE, REJECTS, SCORES, Layout, read_position
+from stream_app.protocol.records import POSITION_KEY, Position, Resumed, dump
 
 
 async def resume_inputs(layout: Layout, offsets: dict[TopicPartition, int]) -> list[str]:

@@ -2,25 +2,18 @@
 
 import asyncio
 
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from msgspec import Struct
 
-from stream_app.kafka.clients import patience
+from stream_app.kafka.client import patience
+from stream_app.kafka.reader import Reader
 from stream_app.observe.flow import FlowMeter
 from stream_app.observe.health import ALARMS, Facts, problems_of
 from stream_app.observe.recent import Sampler
-from stream_app.worker.faults import faults_of
-from stream_app.worker.layout import HISTORY, INTAKE, Layout
-from stream_app.worker.overrides.assignment import roles_in
-from stream_app.worker.reader import Reader
+from stream_app.protocol.group import Member, members
+from stream_app.protocol.integrity import faults_of
+from stream_app.protocol.layout import HISTORY, INTAKE, Layout
 
 LOOK_S = 0.5
-
-
-class Member(Struct):
-    name: str
-    active: set[tuple[str, int]]
-    standby: set[tuple[str, int]]
 
 
 class Place(Struct):
@@ -50,17 +43,6 @@ class Status(Struct):
     codes: list[str]  # of both
 
 
-async def members(layout: Layout) -> list[Member]:
-    """The workers in the app's consumer group. During a rebalance they have no roles."""
-    async with layout.cluster.admin() as admin:
-        (response,) = await admin.describe_consumer_groups([layout.topics.app])
-    found = []
-    for _, name, _, _, assignment in response.groups[0][5]:
-        user_data = ConsumerProtocolMemberAssignment.decode(assignment).user_data if assignment else None
-        found.append(Member(name, *roles_in(user_data)))
-    return sorted(found, key=lambda member: member.name)
-
-
 async def status_of(layout: Layout) -> Status:
     """If anything waits, watch until it has moved or has stood for long enough to be a problem."""
     stages = [layout.partition(INTAKE), *layout.partitions(HISTORY)]
@@ -79,7 +61,7 @@ async def status_of(layout: Layout) -> Status:
             await asyncio.sleep(LOOK_S)
             flow = await meter.look()
         position = flow.position
-        recent = await Sampler(reader, layout.topics, layout.counts).look(position.offsets, None)
+        recent = await Sampler(reader, layout.topics).look(position.offsets, None)
     found = problems_of(facts._replace(recent=recent))
     return Status(
         app=layout.topics.app,

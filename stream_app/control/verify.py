@@ -9,23 +9,25 @@ import numpy as np
 from aiokafka import TopicPartition
 from msgspec import Struct, field
 
-from stream_app.columns import OFFSET, PARTITION, STREAM, Columns
+from stream_app.batch.columns import OFFSET, PARTITION, STREAM, Columns, take
 from stream_app.control.published import Published
 from stream_app.control.recorded import replayed
+from stream_app.engine import derive
 from stream_app.errors import CheckFailed
+from stream_app.kafka.reader import Reader, describe
+from stream_app.protocol.envelopes import Envelopes
+from stream_app.protocol.integrity import faults_of
+from stream_app.protocol.layout import COMMANDS, INTAKE, REJECTS, SCORES, Layout
+from stream_app.protocol.records import Entry, Offsets, Position, Resumed
+from stream_app.scoring.catalog import ModelCatalog
+from stream_app.scoring.outcomes import Outcomes, score_or_reject
 from stream_app.spec import TRANSACTIONS, Spec
-from stream_app.worker.faults import faults_of
-from stream_app.worker.layout import COMMANDS, INTAKE, REJECTS, SCORES, Layout
-from stream_app.worker.library import Library
-from stream_app.worker.outcomes import Scored, score
-from stream_app.worker.reader import Reader, describe
-from stream_app.worker.records import Offsets, Position, Resumed
 
 EXAMPLES = 5  # of each kind of finding
 FINDINGS = ("missing", "repeated", "differing", "unexpected")
 
 
-class Report(Struct):
+class Verification(Struct):
     scores: int = 0  # recomputed, and found identical
     rejects: int = 0
     missing: int = 0
@@ -47,10 +49,10 @@ class Report(Struct):
 
 async def verify_app(
     layout: Layout,
-    library: Library,
+    catalog: ModelCatalog,
     advance: Callable[[float], None] = lambda _: None,
     on_scored: Callable[[Spec, Columns], None] = lambda *_: None,
-) -> Report:
+) -> Verification:
     """Check everything committed before this call. The workers may go on running."""
     async with Reader(layout.cluster) as reader:
         next_turns = await layout.next_turns(reader)
@@ -61,26 +63,28 @@ async def verify_app(
         await check.scores.read(reader, advance, resumed.outcomes)
         await check.rejects.read(reader, advance, resumed.outcomes)
 
-        spec = library.model(position.serving.model).spec
+        spec = catalog.model(position.serving.model).spec
         async for entry, events, prior in replayed(layout, spec, position.entries):
-            if entry.number < resumed.entry:  # its offsets may have been used again since
-                turns = resumed.next_turns
-                if entry.turn is not None and turns and entry.turn >= turns[entry.turn % layout.shards]:
-                    check.set_aside(score(library.scorer(entry.serving), entry, events, prior))
+            if entry.number >= resumed.entry:
+                check.begin(entry.number, entry.starts if entry.number > resumed.entry else resumed.inputs)
+                check.note_journalled(spec, events)
+                if _unscored(entry, next_turns):
+                    check.report.pending += len(entry.keys)
+                    continue
+            if entry.turn is None or not (
+                entry.number >= resumed.entry or _unscored(entry, resumed.next_turns)
+            ):
                 continue
-            check.begin(entry.number, entry.starts if entry.number > resumed.entry else resumed.inputs)
-            check.note_journalled(spec, events)
-            if entry.turn is None:
+            scorer = catalog.scorer(entry.serving.model, entry.serving.shadow)
+            rows = derive(scorer.model.spec, events, prior)
+            outcomes = score_or_reject(scorer, rows, entry.max_score_bytes)
+            if entry.number < resumed.entry:  # published since, under offsets that may have been used again
+                check.set_aside(entry, outcomes)
                 continue
-            if next_turns and entry.turn >= next_turns[entry.turn % layout.shards]:
-                check.report.pending += len(entry.keys)
-                continue
-            scorer = library.scorer(entry.serving)
             if scorer.model.id not in check.report.models:
                 check.report.models.append(scorer.model.id)
-            scored = score(scorer, entry, events, prior)
-            await check.compare(scored)
-            on_scored(scorer.model.spec, scored.rows)
+            await check.compare(entry, rows, outcomes)
+            on_scored(scorer.model.spec, outcomes.scored)
             advance(len(entry.keys))
         check.report.resumed_at = resumed.entry if position.resumed else None
         if resumed.entry == position.entries:
@@ -99,7 +103,7 @@ async def recorded_position(layout: Layout) -> Position:
 class _Check:
     def __init__(self, layout: Layout, reader: Reader, position: Position) -> None:
         self._layout, self._reader, self._position = layout, reader, position
-        self.report = Report(entries=position.entries)
+        self.report = Verification(entries=position.entries)
         self.scores, self.rejects = Published(layout, SCORES), Published(layout, REJECTS)
         self._starts: Offsets = {}
         self._journalled: dict[TopicPartition, list[np.ndarray]] = defaultdict(list)
@@ -117,13 +121,13 @@ class _Check:
             for number in np.unique(partitions).tolist():
                 self._journalled[TopicPartition(topic, int(number))].append(offsets[partitions == number])
 
-    def set_aside(self, scored: Scored) -> None:
-        for source, rows, _ in self._by_source(scored.rows):
-            self.scores.discard(source, _hashes(scored)[rows])
+    def set_aside(self, entry: Entry, outcomes: Outcomes) -> None:
+        for source, rows, _ in self._by_source(outcomes.scored):
+            self.scores.discard(source, _hashes(entry, outcomes)[rows])
 
-    async def compare(self, scored: Scored) -> None:
-        hashes = _hashes(scored)
-        for source, rows, offsets in self._by_source(scored.rows):
+    async def compare(self, entry: Entry, given: Columns, outcomes: Outcomes) -> None:
+        hashes = _hashes(entry, outcomes)
+        for source, rows, offsets in self._by_source(outcomes.scored):
             first, found = self._expect(self.scores, self.rejects, source, offsets)
             if not found.any():
                 continue
@@ -133,11 +137,12 @@ class _Check:
             room = max(0, EXAMPLES - self.report.differing)
             self.report.differing += int(np.count_nonzero(differs))
             for row, actual in list(zip(rows[found][differs], published[differs], strict=True))[:room]:
-                what = await self._differences(scored.messages[row], actual)
+                what = await self._differences(outcomes.messages[row], actual)
                 self.report.examples.append(
                     f"differing: {describe(source)} offset {actual['source']}: {what}"
                 )
-        for source, _, offsets in self._by_source(scored.failed):
+        failed = take(given, np.array([reject.row for reject in outcomes.rejects], np.int64))
+        for source, _, offsets in self._by_source(failed):
             self.report.rejects += int(self._expect(self.rejects, self.scores, source, offsets)[1].sum())
 
     async def account_for_the_rest(self) -> None:
@@ -193,11 +198,8 @@ class _Check:
     def _by_source(self, rows: Columns) -> Iterable[tuple[TopicPartition, np.ndarray, np.ndarray]]:
         for number in np.unique(rows.get(PARTITION, [])).tolist():
             chosen = np.flatnonzero(rows[PARTITION] == number)
-            yield (
-                self._layout.partition(TRANSACTIONS, int(number)),
-                chosen,
-                rows[OFFSET][chosen].astype(np.int64),
-            )
+            source = self._layout.partition(TRANSACTIONS, int(number))
+            yield source, chosen, rows[OFFSET][chosen].astype(np.int64)
 
     async def _differences(self, expected: bytes, published: np.void) -> str:
         """The names of the values that differ; not the values, which are customers' data."""
@@ -205,9 +207,8 @@ class _Check:
             self._layout.partition(SCORES, int(published["partition"])),
             int(published["offset"]),
         )
-        values = [expected] + [
-            some[0].value or b"" async for some in self._reader.read(partition, offset, offset + 1)
-        ]
+        records = await self._reader.records(partition, range(offset, offset + 1))
+        values = [expected, *(record.value or b"" for record in records)]
         messages = [json.loads(value) for value in values]
         for message in messages:
             if isinstance(features := message.get("features"), dict):
@@ -221,11 +222,16 @@ class _Check:
         )
 
 
-def _hashes(scored: Scored) -> np.ndarray:
-    keys, headers = scored.envelopes
-    return np.array(
-        list(map(hash, zip(keys, headers or repeat(b""), scored.messages, strict=False))), np.int64
+def _unscored(entry: Entry, next_turns: list[int]) -> bool:
+    return (
+        entry.turn is not None and bool(next_turns) and entry.turn >= next_turns[entry.turn % len(next_turns)]
     )
+
+
+def _hashes(entry: Entry, outcomes: Outcomes) -> np.ndarray:
+    keys, headers = Envelopes(entry.keys, entry.headers).pick(outcomes.places)
+    records = zip(keys, headers or repeat(b""), outcomes.messages, strict=False)
+    return np.array(list(map(hash, records)), np.int64)
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -5,5 +5,3 @@ from stream_app.engine.history import History
 from stream_app.engine.parts import join, pack
 from stream_app.engine.sequencer import Sequencer
 from stream_app.engine.store import Change, Store, differences
-
-__all__ = ["Change", "Engine", "History", "Sequencer", "Store", "derive", "differences", "join", "pack"]

@@ -7,14 +7,16 @@ entry   in a leaf, (time, value); in a branch, the summary of a child and then i
 """
 
 import math
+from typing import NamedTuple
 
 from numpy import uint64
 
-from stream_app.columns import Numbers
+from stream_app.batch.columns import Flags, Numbers
+from stream_app.batch.jit import subroutine
 from stream_app.engine.summary import SUMMARY_WORDS
-from stream_app.jit import subroutine
 
 EMPTY, TREE = math.inf, -math.inf
+HEAD_WORDS = 2
 
 NEWEST, HEIGHT, FOLDED = range(3)
 ROOT = FOLDED + SUMMARY_WORDS
@@ -29,10 +31,37 @@ MAX_HEIGHT = 16
 # The start of the array: the first unused address, the last page number given out, the list of pages to
 # delete from the store, the way down to the current leaf, and a list of free blocks for each size.
 TOP, LAST_PAGE, DELETED, PATH = range(4)
-FREE = PATH + 3 * MAX_HEIGHT
+PATH_WORDS = 3  # a node, an entry in it, and its height
+FREE = PATH + PATH_WORDS * MAX_HEIGHT
 RESERVED = FREE + ENTRIES + BRANCH_WORDS + 1
 
 ROOM_PER_EVENT = 2 * (MAX_HEIGHT + 2) * (ENTRIES + BRANCH_WORDS)
+
+
+class Memory(NamedTuple):
+    arena: Numbers
+    heads: Numbers  # by a key's slot
+    dirty: Flags  # whether the store lacks a slot's latest change
+
+
+@subroutine
+def head_time(memory: Memory, slot: int) -> float:
+    return memory.heads[uint64(HEAD_WORDS * slot)]
+
+
+@subroutine
+def head_value(memory: Memory, slot: int) -> float:
+    return memory.heads[uint64(HEAD_WORDS * slot + 1)]
+
+
+@subroutine
+def trunk_of(memory: Memory, slot: int) -> int:
+    return int(head_value(memory, slot))
+
+
+@subroutine
+def set_head(memory: Memory, slot: int, time: float, value: float) -> None:
+    memory.heads[uint64(HEAD_WORDS * slot)], memory.heads[uint64(HEAD_WORDS * slot + 1)] = time, value
 
 
 @subroutine

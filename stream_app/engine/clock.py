@@ -7,15 +7,16 @@ covered `max_delay`, and any doubt ends after about a million transactions, whic
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.columns import AT, STREAM, Columns, Numbers, keys_of, length
+from stream_app.batch.columns import AT, REPORT, STREAM, TRANSACTION, Columns, Numbers, keys_of, length
+from stream_app.batch.jit import int64, kernel, subroutine
+from stream_app.batch.keys import Keys
 from stream_app.engine.arena import copy
 from stream_app.engine.index import hash_of
 from stream_app.errors import StateDamaged
-from stream_app.jit import int64, kernel, subroutine
-from stream_app.keys import Keys
 from stream_app.spec import TEXT_KINDS, Spec
 
 # Columns for History, which the journal records. The last two are left out where they would say nothing.
@@ -41,6 +42,12 @@ _LEAPT, _RIVAL_BLOCKS, _TRACKS = range(_HALFWAY + 1, _HALFWAY + 4)
 _TIP, _FRONT, _COVERED, _VARIED, _OWNER = range(5)
 
 
+class _Rules(NamedTuple):
+    lateness_us: float
+    max_delay_us: float
+    shared: bool  # the spec has several keys, so one account's events can reach another's features
+
+
 class Clock:
     def __init__(self, spec: Spec) -> None:
         keys = {key for one in spec.history.values() for key in (one.key, one.lookup)}
@@ -48,7 +55,7 @@ class Clock:
         # A category names no account. It has a place, since stored state outlives its becoming an id.
         texts = sorted(name for name in fields if spec.kinds[name] in TEXT_KINDS)[:_MOST_IDS]
         self._accounts = [name if spec.kinds[name] == "id" else None for name in texts]
-        self._rules = float(spec.events.lateness.us), float(spec.events.max_delay.us), len(keys) > 1
+        self._rules = _Rules(float(spec.events.lateness.us), float(spec.events.max_delay.us), len(keys) > 1)
         self._state = self._completed(np.array([-np.inf, 0, 0, *[np.inf] * (STRAGGLERS + 1)]))
 
     def stamp(self, batch: Columns) -> Columns:
@@ -58,7 +65,7 @@ class Clock:
             if name and name in batch:
                 accounts[number] = keys_of(batch[name])
         out = np.empty((3, length(batch)))
-        unsettled, punctual = _tick(self._state, *self._rules, batch[STREAM], batch[AT], accounts, out)
+        unsettled, punctual = _tick(self._state, self._rules, batch[STREAM], batch[AT], accounts, out)
         columns = {CLOCK: out[0]}
         if unsettled:
             columns[SETTLED] = out[1]
@@ -91,29 +98,20 @@ class Clock:
 
 @kernel
 def _tick(
-    state: Numbers,
-    lateness: float,
-    max_delay: float,
-    shared: bool,
-    streams: Numbers,
-    times: Numbers,
-    accounts: Keys,
-    out: Numbers,
+    state: Numbers, rules: _Rules, streams: Numbers, times: Numbers, accounts: Keys, out: Numbers
 ) -> tuple[bool, bool]:
-    """Fill in the three columns, and say whether the last two are needed. Times are in microseconds.
-
-    `shared` says that the spec has several keys, so that one account's events can reach another's features.
-    """
+    """Fill in the three columns, and say whether the last two are needed."""
+    lateness, max_delay, shared = rules
     middle, gap = _TRACKS + _OWNER + len(accounts), max(lateness, _DAY_US)
     track, rival = state[_TRACKS:middle], state[middle:]
     unsettled = any_punctual = False
     for row in range(len(times)):
         time, punctual = times[row], False
-        if streams[row] < 2:
+        if streams[row] <= REPORT:
             if state[_SETTLED] == -math.inf and time + max_delay < state[_START] < math.inf:
                 _start_again(state, track, rival, lateness)
             state[_OLDEST], state[_NEWEST] = min(state[_OLDEST], time), max(state[_NEWEST], time)
-        if streams[row] == 0:
+        if streams[row] == TRANSACTION:
             on_track = _follow(track, time, accounts, row, lateness, gap)
             on_track |= rival[_TIP] > -math.inf and _follow(rival, time, accounts, row, lateness, gap)
             state[_START] = min(state[_START], track[_TIP])
@@ -123,7 +121,7 @@ def _tick(
         out[0, row], out[1, row], out[2, row] = state[_CLOCK], state[_SETTLED], punctual
         unsettled |= state[_CLOCK] != state[_SETTLED]
         any_punctual |= punctual
-        if streams[row] == 0 and _fills_block(state, time):
+        if streams[row] == TRANSACTION and _fills_block(state, time):
             _judge(state, track, rival, max_delay, gap, shared)
     return unsettled, any_punctual
 

@@ -4,10 +4,10 @@ from math import nan
 
 import numpy as np
 
-from stream_app.columns import Numbers, Text
+from stream_app.batch.columns import Numbers, Text
+from stream_app.batch.packed import Run, run_of
 from stream_app.engine.store import CODE_TO_TEXT, TEXT_TO_CODE, Change, Store, leading
 from stream_app.errors import StateDamaged
-from stream_app.packed import Run, run_of
 
 _BYTES_PER_ENTRY = 200
 

@@ -7,12 +7,12 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.columns import STREAM, Columns, blank, length, take
+from stream_app.batch.columns import STREAM, TRANSACTION, Columns, blank, length, take
+from stream_app.batch.packed import pairs_in
 from stream_app.engine.history import CACHE_BYTES, History
 from stream_app.engine.sequencer import Sequencer
 from stream_app.engine.store import DEFINITIONS, SEQUENCER, Store, leading, records_under
 from stream_app.errors import HithertoError, StateDamaged
-from stream_app.packed import pairs_in
 from stream_app.spec import TEXT_KINDS, Spec
 
 
@@ -60,7 +60,7 @@ class Engine:
 
 def derive(spec: Spec, batch: Columns, prior: Columns) -> Columns:
     """A batch's transactions, with their history features and the derived ones."""
-    rows = (batch if length(prior) == length(batch) else take(batch, batch[STREAM] == 0)) | prior
+    rows = (batch if length(prior) == length(batch) else take(batch, batch[STREAM] == TRANSACTION)) | prior
     for name, field in spec.fields.items():
         if name not in rows:
             rows[name] = blank(length(prior), field.kind in TEXT_KINDS)

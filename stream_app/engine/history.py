@@ -8,14 +8,14 @@ from itertools import chain
 
 import numpy as np
 
-from stream_app.columns import AT, LATE, Columns, blank, length, take
+from stream_app.batch.columns import AT, LATE, TRANSACTION, Columns, blank, length, take
+from stream_app.batch.packed import Run, run_of
 from stream_app.engine.advance import BEHIND
 from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.plan import Plan
-from stream_app.engine.steps import Step, Work
+from stream_app.engine.steps import SeriesRunner, SharedWork
 from stream_app.engine.store import Store, claim
 from stream_app.engine.timelines import Timelines
-from stream_app.packed import Run, run_of
 from stream_app.spec import TEXT_KINDS, Spec
 
 CACHE_BYTES = 256 << 20
@@ -37,7 +37,9 @@ class History:
         self._unsaved = claim(store, spec.history_definitions, [shard, shards])
         self._features = spec.joins | spec.history
         self._plan = Plan(spec)
-        self._steps = [Step(number, series, spec, store) for number, series in enumerate(self._plan.series)]
+        self._steps = [
+            SeriesRunner(number, series, spec, store) for number, series in enumerate(self._plan.series)
+        ]
         self._dictionary = Dictionary(store)
         self._caches: list[Timelines | Dictionary] = [
             *(step.timelines for step in self._steps),
@@ -64,7 +66,7 @@ class History:
         batch = {
             name: blank(length(batch), text) for name, text in self._inputs.items() if name not in batch
         } | batch
-        work = Work(self._derivation.add_to(batch), self._shard, self._shards)
+        work = SharedWork(self._derivation.add_to(batch), self._shard, self._shards)
         self._run_steps(work)
         if self._evicting:  # keys that every batch needs must fit, or they would be read again each time
             self._limit_bytes, self._evicting = max(self._cache_bytes, 2 * self._nbytes()), False
@@ -78,7 +80,7 @@ class History:
                 prior[name][prior[name] == 0] = default
             prior[name][unsure] = np.nan
         prior[LATE] = reduce(np.logical_or, work.late, stale).astype(np.float64)
-        prior = take(prior, work.rows_of(0)) if work.mixed else prior
+        prior = take(prior, work.rows_of(TRANSACTION)) if work.mixed else prior
         for name, feature in self._features.items():
             if self._spec.kinds[name] in TEXT_KINDS:
                 prior[name] = self._dictionary.decode(prior[name], feature.default)  # type: ignore[arg-type]
@@ -91,7 +93,7 @@ class History:
         pieces = chain.from_iterable(cache.changes() for cache in self._caches)
         return chain([run_of(unsaved)], pieces) if unsaved else pieces
 
-    def _run_steps(self, work: Work) -> None:
+    def _run_steps(self, work: SharedWork) -> None:
         steps = self._steps
         if length(work.batch) >= _THREADED_ROWS:
             running = [self._threads.submit(s.run, work, self._dictionary) for s in steps if s.independent]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from stream_app.jit import int64, kernel, prefetch, subroutine
-from stream_app.keys import Keys
+from stream_app.batch.jit import int64, kernel, prefetch, subroutine
+from stream_app.batch.keys import Keys
 
 Slots = NDArray[np.int64]
 A = TypeVar("A", bound=np.ndarray)

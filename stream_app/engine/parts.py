@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from stream_app import columns
-from stream_app.columns import LATE, Columns, Text, length, missing
+from stream_app.batch import columns
+from stream_app.batch.columns import LATE, Columns, Text, length, missing
 from stream_app.errors import StateDamaged
 
 

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from math import inf, nan
 from typing import NamedTuple
 
+from stream_app.batch.columns import REPORT
 from stream_app.engine.advance import Retention
 from stream_app.engine.summary import AGGREGATIONS, COUNT, FIRST_TIME, HIGH, LAST_TIME, LOW, STD, SUM
-from stream_app.expressions import Expression
 from stream_app.spec import TEXT_KINDS, Feature, Spec
+from stream_app.spec.expressions import Expression
 
 Fields = tuple[str, ...]
 DEFAULT_TEXT = -1.0  # the code that stands for a text feature's default
 
 
-class Identity(NamedTuple):
+class SeriesKey(NamedTuple):
     role: str  # values, pairs (of key and `of`), neighbours (the same, for distinct) or coverage
     stream: int
     by: Fields
@@ -36,7 +37,7 @@ class Read(NamedTuple):
 
 @dataclass
 class Series:
-    identity: Identity
+    identity: SeriesKey
     where: Expression | None
     reads: list[Read] = field(default_factory=list)
     watched: list[Fields] = field(default_factory=list)  # lookups that are checked for lateness
@@ -49,7 +50,7 @@ class Series:
 
     def retention(self, spec: Spec) -> Retention:
         events = spec.events
-        lateness_us = events.lateness.us if self.identity.stream < 2 else events.max_delay.us
+        lateness_us = float(events.lateness.us if self.identity.stream <= REPORT else events.max_delay.us)
         detailed = any(read.how in (STD, LOW, HIGH) for read in self.reads)
         idle_us = events.max_delay.us + self.reach_us
         return Retention(lateness_us, lateness_us + self.reach_us, idle_us, self.expires, detailed)
@@ -60,8 +61,8 @@ class Plan:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        self._series: dict[Identity, Series] = {}
-        self.guards: dict[str, tuple[Identity, Fields]] = {}  # where each `distinct` learns that it is late
+        self._series: dict[SeriesKey, Series] = {}
+        self.guards: dict[str, tuple[SeriesKey, Fields]] = {}  # where each `distinct` learns that it is late
         features = sorted((spec.joins | spec.history).items())
         for name, feature in sorted(features, key=lambda item: not self._needs_values(item[1])):
             self._add(name, feature)
@@ -77,7 +78,7 @@ class Plan:
     def _find(self, feature: Feature, role: str, of: str, width_us: float = 0.0) -> Series:
         where = self._spec.filters[feature.where] if feature.where else None
         stream = self._spec.streams.index(feature.stream)
-        identity = Identity(role, stream, feature.key, where.canonical if where else "", of, width_us)
+        identity = SeriesKey(role, stream, feature.key, where.canonical if where else "", of, width_us)
         if not of:  # any series that records every such event has the times
             for other, series in self._series.items():
                 if other._replace(of="") == identity and self._always_present(other.of):

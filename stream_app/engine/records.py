@@ -7,7 +7,8 @@ Only changed nodes are written, so no record grows with the number of a key's ev
 
 import math
 
-from stream_app.columns import Numbers
+from stream_app.batch.columns import Numbers
+from stream_app.batch.jit import int64, kernel, subroutine
 from stream_app.engine import tree
 from stream_app.engine.arena import (
     BRANCH_WORDS,
@@ -19,6 +20,7 @@ from stream_app.engine.arena import (
     ENTRIES,
     EVENT_WORDS,
     FOLDED,
+    HEAD_WORDS,
     HEIGHT,
     LAST_PAGE,
     LEAF_WORDS,
@@ -28,17 +30,21 @@ from stream_app.engine.arena import (
     ROOT,
     TREE,
     USED,
+    Memory,
     copy,
+    head_time,
     new_node,
     release_node,
+    set_head,
+    trunk_of,
     whole,
 )
 from stream_app.engine.index import Slots
 from stream_app.engine.summary import COUNT, FIRST_TIME, LAST_TIME
-from stream_app.jit import int64, kernel, subroutine
 
 # A list of nodes to write or to read: for each, its address (or the address to put it at) and height.
 Nodes = Slots
+WHERE, LEVEL = range(2)
 
 # What `flaw` finds in a record.
 FLAWS = (
@@ -53,23 +59,24 @@ _SOUND, _LENGTH, _HEIGHT, _ORDER, _PAGE_NUMBER, _CONTENTS = range(len(FLAWS))
 
 
 @kernel
-def dump(arena: Numbers, heads: Numbers, slots: Slots, words: Numbers, ends: Slots, pages: Nodes) -> int:
+def dump(memory: Memory, slots: Slots, words: Numbers, ends: Slots, pages: Nodes) -> int:
     """Write a record for each slot, then for each changed or deleted page. An empty record is a deletion.
 
-    Returns the number of pages, and leaves their page numbers in `pages[:, 0]`.
+    Returns the number of pages, and leaves their page numbers in `pages[:, WHERE]`.
     """
+    arena = memory.arena
     end = count = done = int64(0)
     while done < len(slots) + count:
         node = height = 0
         if done >= len(slots):
-            node, height = pages[done - len(slots), 0], pages[done - len(slots), 1]
-            pages[done - len(slots), 0] = whole(arena, node + PAGE)
-        elif heads[2 * slots[done]] == TREE:
-            trunk = whole(heads, 2 * slots[done] + 1)
+            node, height = pages[done - len(slots), WHERE], pages[done - len(slots), LEVEL]
+            pages[done - len(slots), WHERE] = whole(arena, node + PAGE)
+        elif head_time(memory, slots[done]) == TREE:
+            trunk = trunk_of(memory, slots[done])
             copy(arena, trunk, words, end, int64(ROOT))
             node, height, end = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT), end + ROOT
-        elif heads[2 * slots[done]] != EMPTY:
-            copy(heads, 2 * slots[done], words, end, int64(EVENT_WORDS))
+        elif head_time(memory, slots[done]) != EMPTY:
+            copy(memory.heads, HEAD_WORDS * slots[done], words, end, int64(EVENT_WORDS))
             end += EVENT_WORDS
         if node:
             used = whole(arena, node + USED)
@@ -79,7 +86,7 @@ def dump(arena: Numbers, heads: Numbers, slots: Slots, words: Numbers, ends: Slo
                 if not arena[child + PAGE]:
                     arena[child + PAGE] = arena[LAST_PAGE] = arena[LAST_PAGE] + 1
                 if arena[child + DIRTY]:
-                    pages[count, 0], pages[count, 1], arena[child + DIRTY] = child, height - 1, 0.0
+                    pages[count, WHERE], pages[count, LEVEL], arena[child + DIRTY] = child, height - 1, 0.0
                     count += 1
                 words[at] = arena[child + PAGE]
             end += used
@@ -87,7 +94,7 @@ def dump(arena: Numbers, heads: Numbers, slots: Slots, words: Numbers, ends: Slo
 
     while arena[DELETED]:
         node = whole(arena, int64(DELETED))
-        pages[count, 0], ends[len(slots) + count] = whole(arena, node + PAGE), end
+        pages[count, WHERE], ends[len(slots) + count] = whole(arena, node + PAGE), end
         arena[DELETED], arena[node + PAGE] = arena[node], 0.0
         release_node(arena, node)
         count += 1
@@ -99,9 +106,9 @@ def flaw(arena: Numbers, targets: Nodes, words: Numbers, ends: Slots) -> int:
     """The first flaw in the records that `load` is about to trust, as a place in FLAWS."""
     start = int64(0)
     for record in range(len(targets)):
-        height, end = targets[record, 1], ends[record]
+        height, end = targets[record, LEVEL], ends[record]
         if height >= 0:
-            entry = targets[record, 0] - CHILD
+            entry = targets[record, WHERE] - CHILD
             found, count, last = _survey(arena, height, words, start, end, -math.inf)
             if found:
                 return found
@@ -147,22 +154,22 @@ def _survey(
 
 
 @kernel
-def load(arena: Numbers, heads: Numbers, targets: Nodes, words: Numbers, ends: Slots, wanted: Nodes) -> int:
+def load(memory: Memory, targets: Nodes, words: Numbers, ends: Slots, wanted: Nodes) -> int:
     """Read head records (a slot, and a height of -1) or pages. Returns the number of pages now wanted."""
-    count = start = int64(0)
+    arena, count, start = memory.arena, int64(0), int64(0)
     for record in range(len(targets)):
-        target, height, end = targets[record, 0], targets[record, 1], ends[record]
+        target, height, end = targets[record, WHERE], targets[record, LEVEL], ends[record]
         if height >= 0:
             node = new_node(arena, height, int64(LEAF_WORDS))
             arena[node + PAGE], arena[node + DIRTY], arena[target] = arena[target], 0.0, node
             count = _fill(arena, node, height, words, start, end, wanted, count)
         elif end - start == EVENT_WORDS:
-            heads[2 * target], heads[2 * target + 1] = words[start], words[start + 1]
+            set_head(memory, target, words[start], words[start + 1])
         else:
             height = whole(words, start + HEIGHT)
             trunk = tree.plant(arena, height, end - start - ROOT)
             copy(words, start, arena, trunk, int64(ROOT))
-            heads[2 * target], heads[2 * target + 1] = TREE, trunk
+            set_head(memory, target, TREE, float(trunk))
             count = _fill(arena, whole(arena, trunk + ROOT), height, words, start + ROOT, end, wanted, count)
         start = end
     return count
@@ -175,6 +182,6 @@ def _fill(
     arena[node + USED] = end - start
     copy(words, start, arena, node + ENTRIES, end - start)
     for at in range(CHILD, end - start if height else 0, CHILD_WORDS):
-        wanted[count, 0], wanted[count, 1] = node + ENTRIES + at, height - 1
+        wanted[count, WHERE], wanted[count, LEVEL] = node + ENTRIES + at, height - 1
         count += 1
     return count

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.columns import STREAM, Columns, length, take
+from stream_app.batch.columns import STREAM, Columns, length, take
+from stream_app.batch.keys import Keys
 from stream_app.engine.clock import Clock
 from stream_app.engine.index import Index
 from stream_app.engine.store import SEQUENCER, Change
 from stream_app.errors import StateDamaged
-from stream_app.keys import Keys
 from stream_app.spec import Spec
 
 _IDS_PER_RECORD = 120

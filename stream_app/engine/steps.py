@@ -4,18 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.columns import AT, STREAM, Columns, Numbers, keys_of, missing
-from stream_app.engine.advance import BEHIND, FORGOTTEN, Flags, Reads
+from stream_app.batch.columns import (
+    AT,
+    REPORT,
+    STREAM,
+    TRANSACTION,
+    Columns,
+    Flags,
+    Numbers,
+    keys_of,
+    missing,
+)
+from stream_app.batch.keys import Keys, compound_keys
+from stream_app.engine.advance import BEHIND, FORGOTTEN, Reads, SeriesInput
 from stream_app.engine.clock import CLOCK, PUNCTUAL, SETTLED
 from stream_app.engine.dictionary import Dictionary
-from stream_app.engine.plan import Fields, Identity, Series
+from stream_app.engine.plan import Fields, Series, SeriesKey
 from stream_app.engine.store import Store
 from stream_app.engine.timelines import Timelines
-from stream_app.keys import Keys, compound_keys
 from stream_app.spec import TEXT_KINDS, Spec
 
 
-class Work:
+class SharedWork:
     """One batch on its way through the series, with what several of them need."""
 
     def __init__(self, batch: Columns, shard: int, shards: int) -> None:
@@ -23,8 +33,8 @@ class Work:
         self.mixed = bool(np.count_nonzero(batch[STREAM]))
         self.settled: Any = batch.get(SETTLED, batch[CLOCK])
         self.results: Columns = {}
-        self.neighbours: dict[Identity, Columns] = {}
-        self.marks: dict[tuple[Identity, Fields], Any] = {}
+        self.neighbours: dict[SeriesKey, Columns] = {}
+        self.marks: dict[tuple[SeriesKey, Fields], Any] = {}
         self.late: list[Any] = []
         self._shard, self._shards = shard, shards
         self._keys: dict[Fields, Keys] = {}
@@ -47,8 +57,8 @@ class Work:
         return self._keys[fields]
 
 
-class Step:
-    """Runs one series on a batch. Steps that are `independent` may run at the same time."""
+class SeriesRunner:
+    """Runs one series on a batch. Those that are `independent` may run at the same time."""
 
     def __init__(self, number: int, series: Series, spec: Spec, store: Store | None) -> None:
         self.timelines = Timelines(number, series.retention(spec), store)
@@ -61,12 +71,12 @@ class Step:
         of = spec.fields.get(series.identity.of)
         # A reference row counts even where its value is missing: that is then the value in force.
         self._skips_missing = (
-            bool(series.identity.of) and series.identity.stream < 2 and (not of or of.optional)
+            bool(series.identity.of) and series.identity.stream <= REPORT and (not of or of.optional)
         )
         # Only a newer transaction makes one late; any series does where it has forgotten what is asked.
-        self._late_marks = FORGOTTEN | (BEHIND if series.identity[:2] == ("values", 0) else 0)
+        self._late_marks = FORGOTTEN | (BEHIND if series.identity[:2] == ("values", TRANSACTION) else 0)
 
-    def run(self, work: Work, dictionary: Dictionary) -> None:
+    def run(self, work: SharedWork, dictionary: Dictionary) -> None:
         identity, batch = self._identity, work.batch
         lookups = [work.keys(fields) for fields in self._lookups]
         if identity.role in ("pairs", "neighbours"):
@@ -81,12 +91,12 @@ class Step:
             source = identity._replace(role="neighbours", width_us=0.0)
             new = _coverage(batch[AT], identity.width_us, **work.neighbours[source])
         else:
-            every_row = recorded is of_stream and identity.stream == 0 and not work.mixed
+            every_row = recorded is of_stream and identity.stream == TRANSACTION and not work.mixed
             times = batch[AT] if every_row else np.where(recorded, batch[AT], np.nan)
             new = times[None], self._values(batch, recorded, lookups[0], dictionary)[None]
-        reading = recorded if identity.role == "neighbours" else work.rows_of(0)
-        clocks = batch[AT], batch[CLOCK], work.settled
-        out, marks = self.timelines.advance(self._reads, lookups, reading, *clocks, *new)
+        reading = recorded if identity.role == "neighbours" else work.rows_of(TRANSACTION)
+        events = SeriesInput(reading, batch[AT], batch[CLOCK], work.settled, *new)
+        out, marks = self.timelines.advance(self._reads, lookups, events)
 
         results = dict(zip(self._names, out, strict=True))
         if identity.role == "neighbours":

@@ -4,11 +4,12 @@ Summaries are only ever merged, never subtracted, so a value that has left a win
 """
 
 import math
+from typing import NamedTuple
 
 from numpy import uint64
 
-from stream_app.columns import Numbers
-from stream_app.jit import subroutine
+from stream_app.batch.columns import Numbers
+from stream_app.batch.jit import subroutine
 
 Summary = tuple[float, float, float, float, float, float, float, float]
 
@@ -18,10 +19,17 @@ SUMMARY_WORDS = 8
 NOTHING = (math.inf, -math.inf, 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf)
 UNKNOWN = (math.inf, -math.inf, 0.0, -1.0, 0.0, 0.0, math.inf, -math.inf)  # its aggregates are all missing
 
-# A walk from newer to older (time, value) pairs, as addresses: the oldest pair that it may reach, the one it
-# has reached, and the end of the one it began with. Then the sum so far. A wider window carries it on.
-Walk = tuple[int, int, int, float]
 
+class Walk(NamedTuple):
+    """From newer to older (time, value) pairs, by their addresses. A wider window carries it on."""
+
+    oldest: int  # that it may reach
+    reached: int
+    end: int  # of the pair that it began with
+    total: float
+
+
+NO_WALK = Walk(0, 0, 0, 0.0)
 MEAN, STD, SINCE_FIRST, SINCE_LAST = range(8, 12)
 AGGREGATIONS = {"count": COUNT, "sum": SUM, "mean": MEAN, "std": STD, "min": LOW, "max": HIGH}
 AGGREGATIONS |= {"last": LAST_VALUE, "since_first": SINCE_FIRST, "since_last": SINCE_LAST}
@@ -58,13 +66,13 @@ def walk_back(words: Numbers, walk: Walk, low: float) -> Walk:
     while at > start and words[uint64(at - 2)] >= low:
         total += words[uint64(at - 1)]
         at -= 2
-    return start, at, stop, total
+    return Walk(start, at, stop, total)
 
 
 @subroutine
 def of_events(words: Numbers, start: int, stop: int, detailed: bool) -> Summary:
     """Summarise the sorted (time, value) pairs in words[start:stop]."""
-    return of_walk(words, walk_back(words, (start, stop, stop, 0.0), -math.inf), detailed)
+    return of_walk(words, walk_back(words, Walk(start, stop, stop, 0.0), -math.inf), detailed)
 
 
 @subroutine
@@ -79,16 +87,8 @@ def of_walk(words: Numbers, walk: Walk, detailed: bool) -> Summary:
             value = words[uint64(place)]
             spread += (value - mean) * (value - mean)
             least, most = min(least, value), max(most, value)
-    return (
-        words[uint64(at)],
-        words[uint64(stop - 2)],
-        words[uint64(stop - 1)],
-        count,
-        total,
-        spread,
-        least,
-        most,
-    )
+    first_time, last_time, last_value = words[uint64(at)], words[uint64(stop - 2)], words[uint64(stop - 1)]
+    return first_time, last_time, last_value, count, total, spread, least, most
 
 
 @subroutine

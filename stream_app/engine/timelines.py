@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stream_app.columns import Numbers
+from stream_app.batch.keys import Keys
+from stream_app.batch.packed import Packed, Run, end_to_end
 from stream_app.engine import records
-from stream_app.engine.advance import Flags, Reads, Retention, advance
+from stream_app.engine.advance import Reads, Results, Retention, Route, SeriesInput, advance
 from stream_app.engine.arena import (
     BRANCH_WORDS,
     CHILD_WORDS,
     EMPTY,
     ENTRIES,
     EVENT_WORDS,
+    HEAD_WORDS,
     LAST_PAGE,
     LEAF_WORDS,
     RESERVED,
@@ -23,13 +24,12 @@ from stream_app.engine.arena import (
     ROOT,
     TOP,
     TRUNK_WORDS,
+    Memory,
 )
+from stream_app.engine.bloom import BloomFilter
 from stream_app.engine.index import Index, Slots, by_slot, with_room
-from stream_app.engine.sieve import Sieve
 from stream_app.engine.store import COUNTERS, HEAD, PAGE, Store, leading
 from stream_app.errors import StateDamaged
-from stream_app.keys import Keys
-from stream_app.packed import Packed, Run, end_to_end
 
 _COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
 _NO_READS = Reads.of([])
@@ -40,39 +40,35 @@ _PIECE_KEYS = 50_000
 class Timelines:
     def __init__(self, number: int, retention: Retention, store: Store | None) -> None:
         self._name = number.to_bytes(2)
-        self._retention, self._rules = retention, np.array(retention, np.float64)
-        self._store = store
+        self._retention, self._store = retention, store
         self._counters = leading(store, COUNTERS + self._name, HEAD + self._name)
         last_page, self._swept = (0.0, -np.inf) if self._counters is None else _unpacked(self._counters)
         self._sweep_from: bytes | None = None
         self._clock = -np.inf
         self._began_empty = self._counters is None
-        self._evicted: Sieve | None = None  # every stored key that is not cached, if the store began empty
+        self._evicted: BloomFilter | None = (
+            None  # every stored key that is not cached, if the store began empty
+        )
         self._reset(last_page)
 
     @property
     def nbytes(self) -> int:
         return self._index.nbytes + 17 * self._index.count + 8 * int(self._arena[TOP])
 
+    @property
+    def memory(self) -> Memory:
+        return Memory(self._arena, self._heads, self._dirty)
+
     def evict(self) -> None:
         """Empty the cache. Every change must be in the store."""
         if self._began_empty:
-            self._evicted = self._evicted or Sieve(self._index.count)
+            self._evicted = self._evicted or BloomFilter(self._index.count)
             self._evicted.add(self._index.keys[: self._index.count])
         self._reset(self._arena[LAST_PAGE])
 
-    def advance(
-        self,
-        reads: Reads,
-        lookups: Sequence[Keys],
-        reading: Flags,
-        times: Numbers,
-        clocks: Numbers,
-        settled: Numbers,
-        new_times: Numbers,
-        new_values: Numbers,
-    ) -> tuple[Numbers, NDArray[np.uint8]]:
+    def advance(self, reads: Reads, lookups: Sequence[Keys], events: SeriesInput) -> Results:
         """Each row's reads and marks, from before its own new events were recorded under the first lookup."""
+        times, settled = events.times, events.settled
         slots, known = np.empty((len(lookups), len(times)), np.int64), self._index.count
         for lookup, keys in enumerate(lookups):
             self._locate(keys, slots[lookup])
@@ -81,18 +77,16 @@ class Timelines:
             order, slots[0] = by_slot(slots[0], self._index.count)
         else:
             order = np.arange(len(times))
-        out, marks = np.empty((len(reads.outputs), len(times))), np.zeros(slots.shape, np.uint8)
+        results = Results(np.empty((len(reads.outputs), len(times))), np.zeros(slots.shape, np.uint8))
         done = 0
         while done < len(times):
             self._reserve(ROOM_PER_EVENT * len(slots))
-            state = self._arena, self._heads, self._dirty, self._rules
-            rows = order, slots, reading, times, clocks, settled, new_times, new_values
-            done = advance(*state, *reads, *rows, out, marks, done)  # type: ignore[arg-type]
+            done = advance(self.memory, self._retention, reads, events, Route(order, slots), results, done)
         if len(settled):
             self._clock = settled[-1]
             if self._swept == -np.inf < self._clock:
                 self._swept = settled[settled > -np.inf][0]
-        return out, marks
+        return results
 
     def changes(self) -> Iterator[Run]:
         """In pieces, since a whole cache takes several times its size as Python objects."""
@@ -112,7 +106,7 @@ class Timelines:
         words = np.empty(used + EVENT_WORDS * len(slots))
         pages = np.empty((used // LEAF_WORDS, 2), np.int64)
         ends = np.empty(len(slots) + len(pages), np.int64)
-        count = records.dump(self._arena, self._heads, slots, words, ends, pages)
+        count = records.dump(self.memory, slots, words, ends, pages)
         bounds = 8 * np.concatenate([[0], ends[: len(slots) + count]])
         sizes = np.diff(bounds)
         values = Packed(
@@ -144,9 +138,9 @@ class Timelines:
         self._index.locate(keys, slots)
         if (after := self._index.count) == before:
             return
-        self._heads = with_room(self._heads, 2 * before, 2 * after)
+        self._heads = with_room(self._heads, HEAD_WORDS * before, HEAD_WORDS * after)
         self._dirty = with_room(self._dirty, before, after)
-        self._heads[2 * before : 2 * after] = EMPTY
+        self._heads[HEAD_WORDS * before : HEAD_WORDS * after] = EMPTY
         if self._store and (self._evicted or not self._began_empty):
             order = np.arange(before, after)
             if self._evicted:
@@ -169,7 +163,7 @@ class Timelines:
                 raise StateDamaged(f"a key's stored history {records.FLAWS[flaw]}")
             wanted = np.empty((len(words) // CHILD_WORDS, 2), np.int64)
             self._reserve(len(targets) * (TRUNK_WORDS + ENTRIES + BRANCH_WORDS))
-            targets = wanted[: records.load(self._arena, self._heads, targets, words, ends, wanted)]
+            targets = wanted[: records.load(self.memory, targets, words, ends, wanted)]
             if not len(targets):
                 return
             pages, before = self._names(PAGE, self._arena[targets[:, :1]].astype(">u8")).tolist(), len(read)
@@ -197,11 +191,13 @@ class Timelines:
         if any(len(key) != len(prefix) + 16 or len(value) < 8 for key, value in found):
             raise StateDamaged(f"a key's stored history {records.FLAWS[1]}")
         newest = np.frombuffer(b"".join(value[:8] for _, value in found))
-        shrinks = [bool(self._retention.expires) or len(value) > 8 * ROOT for _, value in found]
+        shrinks = [self._retention.expires or len(value) > 8 * ROOT for _, value in found]
         if idle := list(compress(found, (newest < cutoff) & np.array(shrinks, bool))):
             keys = np.frombuffer(bytearray().join(key[3:] for key, _ in idle), np.uint64).reshape(-1, 2)
             now, nothing = np.full(len(keys), self._clock), np.empty((0, len(keys)))
-            self.advance(_NO_READS, [keys], np.zeros(len(keys), bool), now, now, now, nothing, nothing)
+            self.advance(
+                _NO_READS, [keys], SeriesInput(np.zeros(len(keys), bool), now, now, now, nothing, nothing)
+            )
 
 
 def _unpacked(counters: bytes) -> tuple[float, float]:

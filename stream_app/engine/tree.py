@@ -9,7 +9,8 @@ import math
 
 from numpy import uint64
 
-from stream_app.columns import Numbers
+from stream_app.batch.columns import Numbers
+from stream_app.batch.jit import int64, subroutine
 from stream_app.engine.arena import (
     BRANCH_WORDS,
     CHILD,
@@ -22,6 +23,7 @@ from stream_app.engine.arena import (
     LEAF_WORDS,
     NEWEST,
     PATH,
+    PATH_WORDS,
     ROOT,
     SIZE,
     TRUNK_WORDS,
@@ -35,6 +37,7 @@ from stream_app.engine.arena import (
 from stream_app.engine.summary import (
     FIRST_TIME,
     LAST_TIME,
+    NO_WALK,
     NOTHING,
     Summary,
     Walk,
@@ -46,7 +49,6 @@ from stream_app.engine.summary import (
     save,
     walk_back,
 )
-from stream_app.jit import int64, subroutine
 
 
 @subroutine
@@ -76,7 +78,7 @@ def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
         if height == 0:
             while entry > node + ENTRIES and arena[uint64(entry - EVENT_WORDS)] > high:
                 entry -= EVENT_WORDS
-            walk = node + ENTRIES, entry, entry, 0.0
+            walk = Walk(node + ENTRIES, entry, entry, 0.0)
             if waiting == 0:
                 return walk, found
             found = merge(of_walk(arena, walk_back(arena, walk, low), detailed), found, detailed)
@@ -93,16 +95,16 @@ def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
                 entry -= CHILD_WORDS
             if entry > node and arena[uint64(entry + LAST_TIME)] >= low:
                 if arena[uint64(entry + FIRST_TIME)] >= low:  # the older entries are still to come
-                    place = PATH + 3 * waiting
+                    place = PATH + PATH_WORDS * waiting
                     arena[place], arena[place + 1], arena[place + 2] = node, entry, height
                     waiting += 1
                 node, height = whole(arena, entry + CHILD), height - 1
                 entry = node + ENTRIES + whole(arena, node + USED)
                 continue
         if waiting == 0:
-            return (int64(0), int64(0), int64(0), 0.0), found
+            return NO_WALK, found
         waiting -= 1
-        place = PATH + 3 * waiting
+        place = PATH + PATH_WORDS * waiting
         node, entry, height = whole(arena, place), whole(arena, place + 1), whole(arena, place + 2)
 
 

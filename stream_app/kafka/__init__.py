@@ -1,1 +1,1 @@
-"""Talking to Kafka: connection settings, topics, publishing, and a broker for local use."""
+"""Talking to Kafka. Every use of the internals of aiokafka is here; it is pinned, and each has a test."""

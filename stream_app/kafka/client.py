@@ -9,16 +9,16 @@ import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 from aiokafka.conn import CloseReason, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
-if TYPE_CHECKING:
-    from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.cluster import Cluster, ConnectionFailed
 
+STALL_TIMEOUT_S = 60
 SLOW_S = 1.0  # a request that takes longer makes us ask whether its broker is still in the cluster
 ASK_AGAIN_S = 0.25
 ASK_ANOTHER_S = 0.3
@@ -31,17 +31,17 @@ U = TypeVar("U")
 class Client(AIOKafkaClient):
     _sync_task: asyncio.Task[None] | None
 
-    def __init__(self, cluster: "Cluster", client_id: str = "hitherto", **options: Any) -> None:
+    def __init__(self, cluster: Cluster, client_id: str = "hitherto", **options: Any) -> None:
         super().__init__(**cluster.client_options() | options, client_id=client_id)
         self._serve(cluster)
 
     @classmethod
-    def adopt(cls, client: Any, cluster: "Cluster") -> None:
+    def adopt(cls, client: Any, cluster: Cluster) -> None:
         """Change the client that a producer, consumer or admin client has made for itself."""
         client.__class__ = cls
         client._serve(cluster)
 
-    def _serve(self, cluster: "Cluster") -> None:
+    def _serve(self, cluster: Cluster) -> None:
         self._settings = cluster
         self._connecting: dict[tuple[int, int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._quickest: int | None = None
@@ -151,6 +151,18 @@ class Client(AIOKafkaClient):
             raise errors.RequestTimedOutError from None
         finally:
             timer.cancel()
+
+
+@asynccontextmanager
+async def patience(doing: str) -> AsyncIterator[None]:
+    """Turn a Kafka error, or a wait with no end, into one line."""
+    try:
+        async with asyncio.timeout(STALL_TIMEOUT_S):
+            yield
+    except TimeoutError:
+        raise ConnectionFailed(f"Kafka gave no answer for {STALL_TIMEOUT_S} seconds while {doing}") from None
+    except errors.KafkaError as error:
+        raise ConnectionFailed(f"Kafka failed while {doing}: {error}") from None
 
 
 async def _first_answer(choices: Iterable[T], ask: Callable[[T], Awaitable[U]]) -> tuple[T, U]:

@@ -12,6 +12,8 @@ from aiokafka.codec import snappy_decode
 from aiokafka.record import MemoryRecords
 from backports import zstd
 
+from stream_app.batch.packed import read_zigzag
+
 WHOLE_BYTES = 4 << 20  # a batch that expands to more is read a record at a time
 RECORD_BYTES = 2 << 20  # of such a batch; a longer record is cut, and is far past what intake accepts
 
@@ -111,14 +113,14 @@ def _records(batch: Any, raw: memoryview) -> tuple[list[Record] | Iterator[Recor
 
 def _one_by_one(batch: Any, count: int, stream: Any) -> Iterator[Record]:
     for _ in range(count):
-        size = _varint(stream)
+        size = read_zigzag(stream)
         body = BytesIO(stream.read(min(size, RECORD_BYTES)))
         if size > RECORD_BYTES:
             stream.seek(size - RECORD_BYTES, 1)
         body.read(1)
-        timestamp, offset = batch.first_timestamp + _varint(body), batch.base_offset + _varint(body)
+        timestamp, offset = batch.first_timestamp + read_zigzag(body), batch.base_offset + read_zigzag(body)
         key, value = _item(body), _item(body)
-        named = _varint(body) if size <= RECORD_BYTES else 0
+        named = read_zigzag(body) if size <= RECORD_BYTES else 0
         headers = [((_item(body) or b"").decode(errors="replace"), _item(body)) for _ in range(named)]
         yield Record(offset, batch.max_timestamp if batch.timestamp_type else timestamp, key, value, headers)
 
@@ -129,13 +131,4 @@ def _size(record: Record) -> int:
 
 
 def _item(stream: BytesIO) -> bytes | None:
-    return None if (size := _varint(stream)) < 0 else stream.read(size)
-
-
-def _varint(stream: Any) -> int:
-    number = shift = 0
-    while byte := stream.read(1):
-        number, shift = number | (byte[0] & 0x7F) << shift, shift + 7
-        if byte[0] < 0x80:
-            break
-    return (number >> 1) ^ -(number & 1)
+    return None if (size := read_zigzag(stream)) < 0 else stream.read(size)

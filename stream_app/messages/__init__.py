@@ -2,28 +2,13 @@
 
 from stream_app.messages.decoder import Decoded, Decoder
 from stream_app.messages.encoder import (
+    MAX_OUTCOME_BYTES,
+    Heading,
     Source,
     encode_events,
     encode_reject,
     encode_scores,
-    original_payload,
     repeat_reason,
 )
 from stream_app.messages.records import CAUSES, MAX_DEPTH, MAX_RECORD_BYTES, Reject
 from stream_app.values.scalars import MAX_KEY_BYTES
-
-__all__ = [
-    "CAUSES",
-    "MAX_DEPTH",
-    "MAX_KEY_BYTES",
-    "MAX_RECORD_BYTES",
-    "Decoded",
-    "Decoder",
-    "Reject",
-    "Source",
-    "encode_events",
-    "encode_reject",
-    "encode_scores",
-    "original_payload",
-    "repeat_reason",
-]

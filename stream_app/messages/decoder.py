@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream_app.columns import AT, LABEL, LABEL_TIME, STREAM, TIME, Columns, Numbers, concat, take
-from stream_app.messages.layout import Found, Layout
+from stream_app.batch.columns import AT, LABEL, LABEL_TIME, STREAM, TIME, Columns, Numbers, concat, take
+from stream_app.messages.finder import FieldFinder, Found
 from stream_app.messages.records import Reject
 from stream_app.spec import FRAUDS, REPORTED_AT, TRANSACTIONS, Spec
 from stream_app.values.events import GOT, EventReader, Invalid, quote
@@ -38,7 +38,7 @@ class Decoder:
         """Unless `timed`, a fraud report is valid although nothing says when it became known."""
         self._spec, self._stream, self._timed = spec, stream, timed
         self._reader = message_reader(spec, stream)
-        self._layout = Layout(self._reader.names)
+        self._layout = FieldFinder(self._reader.names)
 
     def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
         """Read the values of Kafka records; None is a tombstone."""

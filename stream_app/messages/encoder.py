@@ -1,18 +1,18 @@
 """The messages that Hitherto writes: scores, rejects, and input events for `send`."""
 
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from stream_app.columns import AT, LATE, OFFSET, PARTITION, TIME, Columns
+from stream_app.batch.columns import AT, LATE, OFFSET, PARTITION, TIME, Columns
+from stream_app.batch.packed import Packed
 from stream_app.messages.decoder import message_reader
 from stream_app.messages.template import Gap, Template
-from stream_app.packed import Packed
 from stream_app.spec import FRAUDS, REPORTED_AT, Spec
 
-MAX_REJECT_BYTES = 900_000
+MAX_OUTCOME_BYTES = 900_000
 
 _encode = msgspec.json.Encoder().encode
 _COUNTS = ("count", "distinct", "seen")
@@ -25,6 +25,13 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     partition: int
     offset: int
     topic: str | None = None
+
+
+class Heading(msgspec.Struct, gc=False):
+    """What is common to scores and rejects. Only a reject has a cause."""
+
+    source: Source
+    cause: str | None = None
 
 
 def encode_scores(spec: Spec, model_id: str, scored: Columns) -> Packed:
@@ -45,7 +52,7 @@ def encode_reject(
     offset: int | None,
     topic: str | None = None,
     cause: str | None = None,
-    limit: int = MAX_REJECT_BYTES,
+    limit: int = MAX_OUTCOME_BYTES,
 ) -> bytes:
     """A reject with the original payload: as text, or in Base64 where text cannot hold it."""
     source = {"partition": partition, "offset": offset} | ({"topic": topic} if topic else {})
@@ -58,14 +65,6 @@ def encode_reject(
     room = (limit - len(_encode(message)) - 100) // 4 * 3
     message["payload_base64"] = b64encode(payload[:room]).decode()
     return _encode(message | ({"truncated": True} if len(payload) > room else {}))
-
-
-def original_payload(reject: bytes) -> bytes | None:
-    """The record that a reject was written for."""
-    message = msgspec.json.decode(reject)
-    if "payload_base64" in message:
-        return b64decode(message["payload_base64"])
-    return None if message["payload"] is None else message["payload"].encode()
 
 
 def repeat_reason(spec: Spec) -> str:

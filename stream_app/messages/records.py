@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from stream_app.jit import kernel
-from stream_app.packed import end_to_end
+from stream_app.batch.jit import kernel
+from stream_app.batch.packed import end_to_end
 
 MAX_RECORD_BYTES = 256 * 1024
 MAX_DEPTH = 32

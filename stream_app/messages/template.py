@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 from numpy import uint64
 
-from stream_app.columns import Column, Columns, Numbers, Text, length
-from stream_app.jit import copy_bytes, kernel
-from stream_app.packed import Bytes, Packed, Sizes
+from stream_app.batch.columns import Column, Columns, Numbers, Text, length
+from stream_app.batch.jit import copy_bytes, kernel
+from stream_app.batch.packed import Bytes, Packed, Sizes
 from stream_app.values.rule import FEW
 from stream_app.values.times import format_times
 

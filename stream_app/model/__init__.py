@@ -6,13 +6,3 @@ Loading and scoring a fully compiled model never imports scikit-learn.
 from stream_app.model.folder import check_destination, read_manifest
 from stream_app.model.frame import model_frame
 from stream_app.model.model import Model, Thresholds, revise_model, save_model
-
-__all__ = [
-    "Model",
-    "Thresholds",
-    "check_destination",
-    "model_frame",
-    "read_manifest",
-    "revise_model",
-    "save_model",
-]

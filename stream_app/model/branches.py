@@ -25,10 +25,10 @@ from stream_app.model.preparation import (
     LOG,
     SUBTRACT,
     Branch,
+    Filler,
     Hashed,
     Lookup,
     Numbers,
-    Part,
     buckets_of,
     dense,
 )
@@ -43,28 +43,28 @@ class NotCompiled(Exception):
 
 
 class Preparation(NamedTuple):
-    parts: list[Part]
+    parts: list[Filler]
     owners: list[str | None]  # the input behind each column; None where several are mixed
     notes: list[str]
 
 
-class Recipe(NamedTuple):
+class NumberSteps(NamedTuple):
     """One numeric column."""
 
     name: str
     steps: tuple[tuple[int, float], ...] = ()
 
-    def then(self, operation: int, operand: float = 0.0) -> "Recipe":
-        return Recipe(self.name, (*self.steps, (operation, float(operand))))
+    def then(self, operation: int, operand: float = 0.0) -> "NumberSteps":
+        return NumberSteps(self.name, (*self.steps, (operation, float(operand))))
 
 
 def compile_branches(transformer: Any, schema: pl.Schema) -> Preparation:
     if type(transformer) is not ColumnTransformer or transformer.transformer_weights:
         raise NotCompiled(type(transformer).__name__)
-    parts: list[Part] = []
+    parts: list[Filler] = []
     owners: list[str | None] = []
     notes = []
-    recipes: dict[int, Recipe] = {}
+    recipes: dict[int, NumberSteps] = {}
     for name, branch, columns in transformer.transformers_:
         place = transformer.output_indices_[name]
         if place.start == place.stop:
@@ -94,16 +94,16 @@ def steps_of(estimator: Any) -> list[Any]:
     return [] if estimator in (None, "passthrough") or is_identity else [estimator]
 
 
-def _recipes(steps: list[Any], names: list[str], schema: pl.Schema) -> list[Recipe]:
+def _recipes(steps: list[Any], names: list[str], schema: pl.Schema) -> list[NumberSteps]:
     if any(schema[name] == pl.String for name in names):
         raise NotCompiled("a branch that mixes numbers and strings")
-    recipes = [Recipe(name) for name in names]
+    recipes = [NumberSteps(name) for name in names]
     for step in steps:
         recipes = _after(step, recipes)
     return recipes
 
 
-def _after(step: Any, recipes: list[Recipe]) -> list[Recipe]:
+def _after(step: Any, recipes: list[NumberSteps]) -> list[NumberSteps]:
     kind = type(step)
     if kind is SkewLog:
         return [r.then(LOG) if logged else r for r, logged in zip(recipes, step.logged_, strict=True)]
@@ -126,7 +126,7 @@ def _refuses_new(indicator: MissingIndicator) -> bool:
     return bool(indicator.error_on_new and indicator.features == "missing-only")
 
 
-def _numbers(recipes: dict[int, Recipe]) -> Numbers:
+def _numbers(recipes: dict[int, NumberSteps]) -> Numbers:
     names = list(dict.fromkeys(recipe.name for recipe in recipes.values()))
     columns = []
     steps: list[tuple[int, float]] = []

@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
-from stream_app.columns import Column, Columns, Text, concat, encode, length
+from stream_app.batch.columns import Column, Columns, Text, concat, encode, length
 from stream_app.errors import InputError
 from stream_app.model.branches import UNSEEN, NotCompiled, compile_branches, steps_of
 from stream_app.model.frame import frame_of, thin

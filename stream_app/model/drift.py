@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from stream_app.columns import Column, Columns, Text, length, missing, take
-from stream_app.jit import kernel
+from stream_app.batch.columns import Column, Columns, Text, length, missing, take
+from stream_app.batch.jit import kernel
+from stream_app.batch.vocabulary import Vocabulary
 from stream_app.model.frame import thin
-from stream_app.model.vocabulary import Vocabulary
 from stream_app.spec import FRAUDS, Spec
 
 PROFILE_ROWS = 100_000
@@ -123,7 +123,7 @@ class Tally:
             else:
                 bins = np.minimum(np.arange(len(each.values)), _OWN_BINS)
                 bins = np.append(bins, [_OWN_BINS + 1, _OWN_BINS + 2])
-                self._vocabularies[name] = Vocabulary(each.values), bins
+                self._vocabularies[name] = Vocabulary(Text.of(each.values)), bins
 
     def add(self, scored: Columns, limit: int | None = None) -> None:
         """Count the columns that are present. With a limit, evenly spaced rows stand for the batch."""

@@ -30,11 +30,11 @@ class NoModel(InputError):
     """A path that holds no model, as opposed to one that cannot be read."""
 
 
-class Format(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     format: int
 
 
-class Manifest(Format):
+class ModelManifest(_Versioned):
     checksum: str
     libraries: dict[str, str]
     thresholds: dict[str, float | None]
@@ -74,7 +74,9 @@ def write_folder(
     libraries = libraries or {"python": python_version()} | {
         name: version(name) for name in ("hitherto", *LIBRARIES)
     }
-    manifest = Manifest(FORMAT, _checksum(digests, thresholds), libraries, thresholds, dict(metrics), digests)
+    manifest = ModelManifest(
+        FORMAT, _checksum(digests, thresholds), libraries, thresholds, dict(metrics), digests
+    )
     text = msgspec.json.format(msgspec.json.encode(manifest, enc_hook=lambda value: value.tolist())) + b"\n"
     files = {**(others(manifest.id) if others else {}), **files, MANIFEST: text}
     new, old = (path.with_name(f".{path.name}.{token_hex(4)}") for _ in range(2))
@@ -97,14 +99,14 @@ def write_folder(
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def read_manifest(path: Path) -> Manifest:
+def read_manifest(path: Path) -> ModelManifest:
     text = _read(path, MANIFEST)
     try:
-        if (found := msgspec.json.decode(text, type=Format).format) != FORMAT:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
             raise InputError(
                 f"the model {path} has format {found}, and this version reads {FORMAT}; train it again"
             )
-        manifest = msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=ModelManifest)
     except msgspec.DecodeError as error:
         raise _damaged(path, f"{MANIFEST} cannot be read ({error})") from None
     if _checksum(manifest.files, manifest.thresholds) != manifest.checksum:
@@ -112,7 +114,7 @@ def read_manifest(path: Path) -> Manifest:
     return manifest
 
 
-def read_folder(path: Path) -> tuple[Manifest, dict[str, bytes]]:
+def read_folder(path: Path) -> tuple[ModelManifest, dict[str, bytes]]:
     """The manifest and the files that it vouches for. Nothing is unpickled here."""
     manifest = read_manifest(path)
     files = {name: _read(path, name) for name in CHECKED}
@@ -123,7 +125,7 @@ def read_folder(path: Path) -> tuple[Manifest, dict[str, bytes]]:
     return manifest, files
 
 
-def changed_libraries(manifest: Manifest) -> dict[str, tuple[str, str]]:
+def changed_libraries(manifest: ModelManifest) -> dict[str, tuple[str, str]]:
     """The version that wrote the pipeline and the installed one, for each library in which they differ."""
     versions = {name: (x, _installed(name)) for name, x in manifest.libraries.items() if name in LIBRARIES}
     return {name: (then, now) for name, (then, now) in versions.items() if then != now}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from stream_app.columns import Column, Columns, Text, length, take
+from stream_app.batch.columns import Column, Columns, Text, length, take
 from stream_app.spec import Spec
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from stream_app.columns import Columns, take
+from stream_app.batch.columns import Columns, take
 
 
 def isolate(

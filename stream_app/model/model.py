@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stream_app.columns import Columns
+from stream_app.batch.columns import Columns
 from stream_app.errors import InputError
 from stream_app.model import folder
 from stream_app.model.drift import PROFILE_ROWS, Profile, profile_of, profiled
@@ -43,7 +43,7 @@ class Thresholds(NamedTuple):
 class Model:
     """A model folder, checked and held in memory."""
 
-    def __init__(self, path: Path, manifest: folder.Manifest, files: dict[str, bytes]) -> None:
+    def __init__(self, path: Path, manifest: folder.ModelManifest, files: dict[str, bytes]) -> None:
         self.path = path
         self.checksum = manifest.checksum
         self.id = manifest.id

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from stream_app.columns import Columns, concat, decode, length, take
-from stream_app.jit import kernel
+from stream_app.batch.columns import Columns, concat, decode, length, pieces, take
+from stream_app.batch.jit import kernel
 from stream_app.model.frame import frame_of
-from stream_app.model.preparation import Branch, Part
+from stream_app.model.preparation import Branch, Filler
 from stream_app.model.trees import Trees
 
 TOLERANCE = 1e-12
@@ -45,7 +45,7 @@ class Program(Struct):
 
     inputs: list[str]
     width: int  # columns that the parts fill; 0 if scikit-learn runs the whole pipeline
-    parts: list[Part]
+    parts: list[Filler]
     classifier: Trees | Linear | None  # None if scikit-learn runs everything after the parts
     notes: list[str]
     typical: bytes  # one row of medians and commonest values
@@ -81,8 +81,8 @@ class Predictor:
         classifier = self.program.classifier
         if classifier is None:
             return self._substitute(rows)
-        pieces = [classifier.contributions(self.prepare(chunk)) for chunk in self._chunks(rows)]
-        return classifier.mean, np.concatenate([np.empty((0, len(self.program.inputs))), *pieces])
+        parts = [classifier.contributions(self.prepare(chunk)) for chunk in self._chunks(rows)]
+        return classifier.mean, np.concatenate([np.empty((0, len(self.program.inputs))), *parts])
 
     def agrees(self) -> bool:
         """Whether this gives scikit-learn's answers on the probe rows."""
@@ -97,8 +97,7 @@ class Predictor:
         return np.array_equal(alone, self.predict(probe)[rows])
 
     def _chunks(self, rows: Columns) -> Iterator[Columns]:
-        for start in range(0, length(rows), self._chunk):
-            yield {name: rows[name][start : start + self._chunk] for name in self.program.inputs}
+        return pieces({name: rows[name] for name in self.program.inputs}, self._chunk)
 
     def _raw(self, rows: Columns) -> np.ndarray:
         program = self.program

@@ -9,10 +9,10 @@ from zlib import crc32
 import numpy as np
 from msgspec import Struct
 
-from stream_app.columns import Columns, Text
-from stream_app.jit import kernel
+from stream_app.batch.columns import Columns, Text
+from stream_app.batch.jit import kernel
+from stream_app.batch.vocabulary import Vocabulary
 from stream_app.model.frame import frame_of
-from stream_app.model.vocabulary import Vocabulary
 
 FILL, IS_MISSING, LOG, SUBTRACT, DIVIDE = range(5)
 
@@ -40,10 +40,10 @@ class Lookup(Struct, tag=True, dict=True):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.values)
+        return Vocabulary(Text.of(self.values))
 
     def fill(self, rows: Columns, matrix: np.ndarray) -> None:
-        codes = self.vocabulary.codes(cast(Text, rows[self.name]))
+        codes = self.vocabulary.codes(rows[self.name])
         self.table.take(codes, axis=1, out=matrix[self.start : self.start + len(self.table)], mode="clip")
 
 
@@ -75,7 +75,7 @@ class Branch(Struct, tag=True):
         matrix[self.start : self.start + len(block)] = block
 
 
-Part = Numbers | Lookup | Hashed | Branch
+Filler = Numbers | Lookup | Hashed | Branch
 
 
 def dense(block: Any) -> np.ndarray:

@@ -8,25 +8,31 @@ and worth nothing, so a larger tree is simply several words.
 
 import itertools
 from bisect import bisect_right
+from collections import namedtuple
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from stream_app.jit import kernel
+from stream_app.batch.jit import kernel
 
 LEAVES_PER_WORD = 31
 MAX_MASK_BYTES = 128 << 20
 _BLOCK = 64  # rows that are binned together
 _WORD_MULTIPLE = 8  # words are padded to whole vector registers
 _COLUMN_MULTIPLE = 4  # masks that one pass combines
+_PLACE, _FIRST_EDGE, _STEP, _FIRST_MASK, _NAN_MASK = range(5)  # a row of Trees.columns
+
+
+_Tables = namedtuple("_Tables", "baseline columns edges masks values credits")  # of Trees, for its kernel
+_Scratch = namedtuple("_Scratch", "bins alive")  # of a block of rows, and of one row
 
 
 class Trees(Struct, tag=True):
     baseline: float  # the raw output before any tree
     mean: float  # the raw output before any split: the mean over the training rows
-    columns: np.ndarray  # per split column: place in the matrix, first edge, search step, first and NaN mask
+    columns: np.ndarray  # a row for each column of the matrix that is split on
     edges: np.ndarray  # sorted split values; each column's are padded with infinity for a branch-free search
     masks: np.ndarray  # (bins, words); the first has every bit set
     values: np.ndarray  # (words * 32,): what each leaf adds
@@ -45,8 +51,8 @@ class Trees(Struct, tag=True):
         raw = np.empty(matrix.shape[1])
         bins = np.zeros((_round_up(len(self.columns), _COLUMN_MULTIPLE), _BLOCK), dtype=np.uint32)
         alive = np.empty(self.masks.shape[1], dtype=np.uint32)
-        tables = self.columns, self.edges, self.masks, self.values, self.credits
-        _evaluate(matrix, *tables, self.baseline, bins, alive, raw, contributions)
+        tables = _Tables(self.baseline, self.columns, self.edges, self.masks, self.values, self.credits)
+        _evaluate(matrix, tables, _Scratch(bins, alive), raw, contributions)
         return raw
 
 
@@ -144,32 +150,23 @@ def _words(bits: int) -> list[int]:
 
 @kernel
 def _evaluate(
-    matrix: np.ndarray,
-    columns: np.ndarray,
-    edges: np.ndarray,
-    masks: np.ndarray,
-    values: np.ndarray,
-    credits: np.ndarray,
-    baseline: float,
-    bins: np.ndarray,
-    alive: np.ndarray,
-    raw: np.ndarray,
-    contributions: np.ndarray,
+    matrix: np.ndarray, tables: _Tables, scratch: _Scratch, raw: np.ndarray, contributions: np.ndarray
 ) -> None:
+    (baseline, columns, edges, masks, values, credits), (bins, alive) = tables, scratch
     # Indices are unsigned where it counts: Numba tests a signed one for wrap-around at every access.
     one = np.uint64(1)
     for start in range(0, len(raw), _BLOCK):
         count = min(_BLOCK, len(raw) - start)
         for column in range(len(columns)):
-            given, found = matrix[columns[column, 0]][start:], bins[column]
-            own, step = edges[columns[column, 1] :], columns[column, 2]
+            given, found = matrix[columns[column, _PLACE]][start:], bins[column]
+            own, step = edges[columns[column, _FIRST_EDGE] :], columns[column, _STEP]
             for row in range(count):
                 found[row] = 0
             while step:
                 for row in range(count):
                     found[row] += step * np.uint64(own[found[row] + step - one] < given[row])
                 step >>= one
-            first, missing = columns[column, 3], columns[column, 4]
+            first, missing = columns[column, _FIRST_MASK], columns[column, _NAN_MASK]
             for row in range(count):
                 found[row] = first + found[row] if given[row] == given[row] else missing
 

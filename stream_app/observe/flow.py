@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
+from stream_app.kafka.reader import Reader
+from stream_app.protocol.layout import COMMANDS, Layout
+from stream_app.protocol.records import Position, Serving
 from stream_app.spec import TRANSACTIONS
-from stream_app.worker.layout import COMMANDS, Layout
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import Position, Serving
 
 COUNTED_OFFSETS = 20_000  # of each partition; further back in the queue, an offset is taken for a record
 COUNTING_S = 0.5
@@ -110,7 +110,7 @@ class FlowMeter:
             first = max(reached, await self._reader.start(source))
             async for records in self._reader.read(source, first, head.stop):
                 count += len(records)
-                if records and time.monotonic() > deadline:
+                if time.monotonic() > deadline:
                     reached = records[-1].offset + 1
                     break
             else:

@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
+from stream_app.kafka.reader import describe
 from stream_app.observe.flow import Flow, Wait
 from stream_app.observe.recent import Recent
-from stream_app.worker.reader import describe
 
 STUCK_S = 5
 MIN_RECORDS = 10  # fewer say nothing about most of the traffic

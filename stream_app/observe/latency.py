@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_app.columns import Numbers
+from stream_app.batch.columns import Numbers
 
 _SHORT_MS = [1, 2, 5, 10, 15, 20, 30, 50, 75, 100, 200, 500]
 _LONG_S = [1, 2, 5, 10, 15, 20, 30, 45, 60, 75, 90, 120, 180, 240, 300, 450, 600, 1200, 1800, 3600, np.inf]

@@ -9,13 +9,12 @@ from operator import ne
 
 import numpy as np
 
-from stream_app.columns import LATE, Columns, length, take
-from stream_app.decisions.policy import DECISIONS
+from stream_app.batch.columns import LATE, SENT, Columns, length, take
 from stream_app.model.drift import Tally
 from stream_app.observe.latency import Latencies
-from stream_app.scorer import DECISION, SHADOW_DECISION, SHADOW_SCORE, Scorer
+from stream_app.scoring.policy import DECISIONS
+from stream_app.scoring.scorer import DECISION, SHADOW_DECISION, SHADOW_SCORE, Scorer
 
-SENT = "_sent"  # the Kafka timestamp of a row's input record, in microseconds
 SECONDS_KEPT = 120
 ALERTS_KEPT = 12
 DRIFT_INTERVAL_S = 0.02

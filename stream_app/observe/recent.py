@@ -1,22 +1,22 @@
 """What became of an app's latest records, read from the ends of its topics."""
 
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
 
-from stream_app.columns import length, missing
+from stream_app.batch.columns import length, missing
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import Topics
-from stream_app.messages import Decoder, Source
+from stream_app.messages import Decoder, Heading
 from stream_app.model import Model
 from stream_app.model.drift import Presence, hidden_fields
+from stream_app.protocol.layout import COMMANDS, REJECTS, SCORES
+from stream_app.protocol.records import Offsets
 from stream_app.spec import TRANSACTIONS
-from stream_app.worker.layout import COMMANDS, REJECTS, SCORES
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import Offsets
 
 RECORDS = 200  # of each topic
 OFFSETS = 2 * RECORDS  # each record may be followed by a transaction marker
@@ -43,11 +43,6 @@ class _Score(msgspec.Struct, gc=False):
     features: msgspec.Raw
 
 
-class _Reject(msgspec.Struct, gc=False):
-    source: Source
-    cause: str
-
-
 class _Read(NamedTuple):
     timestamp: int
     partition: int
@@ -58,8 +53,8 @@ class _Read(NamedTuple):
 class Sampler:
     """No one worker sees both the rejects and the scores of a sharded app, but its topics do."""
 
-    def __init__(self, reader: Reader, topics: Topics, existing: Container[str]) -> None:
-        self._reader, self._topics, self._existing = reader, topics, existing
+    def __init__(self, reader: Reader, topics: Topics) -> None:
+        self._reader, self._topics = reader, topics
         self._tails: dict[TopicPartition, tuple[int, list[_Read]]] = {}
 
     async def look(self, offsets: Offsets, model: Model | None) -> Recent:
@@ -67,7 +62,7 @@ class Sampler:
         topics = self._topics
         reached = {topic: dict(ends) for topic, ends in offsets.items() if topic != topics[COMMANDS]}
         causes = {}
-        for read in await self._outcomes(REJECTS, _Reject, at_least=2 * OFFSETS):
+        for read in await self._outcomes(REJECTS, Heading, at_least=2 * OFFSETS):
             source = read.value.source
             topic = source.topic or topics[TRANSACTIONS]
             causes[topic, source.partition, source.offset] = read.value.cause
@@ -86,14 +81,14 @@ class Sampler:
 
     async def _outcomes(self, role: str, kind: type, at_least: int = MIN_OFFSETS) -> list[_Read]:
         topic = self._topics[role]
-        ends = {each.partition: await self._reader.end(each) for each in await self._partitions(topic)}
+        ends = {each.partition: await self._reader.end(each) for each in await self._reader.partitions(topic)}
         return await self._read(topic, ends, msgspec.json.Decoder(kind).decode, at_least)
 
     async def _read(
         self, topic: str, ends: dict[int, int], parse: Callable[[bytes], Any], at_least: int = MIN_OFFSETS
     ) -> list[_Read]:
         """The records just before these ends. Only those that the last look did not have are fetched."""
-        used = [each for each in await self._partitions(topic) if ends.get(each.partition)]
+        used = [each for each in await self._reader.partitions(topic) if ends.get(each.partition)]
         for source in used:
             end = ends[source.partition]
             had, tail = self._tails.get(source, (0, []))
@@ -101,17 +96,12 @@ class Sampler:
                 start, held = await self._reader.start(source), await self._reader.end(source)
                 span = range(max(start, end - max(at_least, OFFSETS // len(used))), min(end, held))
                 tail = [read for read in tail if read.offset in span]
-                async for records in self._reader.read(source, max(had, span.start), span.stop):
-                    for record in records:
-                        with suppress(msgspec.DecodeError):  # someone else wrote it
-                            value = parse(record.value or b"")
-                            tail.append(_Read(record.timestamp or 0, source.partition, record.offset, value))
+                for record in await self._reader.records(source, range(max(had, span.start), span.stop)):
+                    with suppress(msgspec.DecodeError):  # someone else wrote it
+                        value = parse(record.value or b"")
+                        tail.append(_Read(record.timestamp or 0, source.partition, record.offset, value))
                 self._tails[source] = end, tail
         return [read for source in used for read in self._tails[source][1]]
-
-    async def _partitions(self, topic: str) -> list[TopicPartition]:
-        """Asking for a topic that is not there could make the broker create it."""
-        return await self._reader.partitions(topic) if topic in self._existing else []
 
 
 def _latest(reads: list[_Read]) -> list[_Read]:

@@ -12,13 +12,13 @@ from aiokafka.errors import KafkaError
 
 from stream_app.errors import HithertoError
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import Topics
 from stream_app.observe.flow import Flow, FlowMeter
 from stream_app.observe.health import Facts, Problem, problems_of
 from stream_app.observe.observer import Observer
 from stream_app.observe.recent import Recent, Sampler
-from stream_app.worker.layout import Layout, open_layout
-from stream_app.worker.reader import Reader
+from stream_app.protocol.layout import Layout, open_layout
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +111,8 @@ class Watch:
             self._heard_at, self._failure = time.monotonic(), None
             await asyncio.sleep(LOOK_S)
 
-    async def _sample(self, layout: Layout, reader: Reader) -> NoReturn:
-        sampler = Sampler(reader, self._topics, layout.counts)
+    async def _sample(self, _: Layout, reader: Reader) -> NoReturn:
+        sampler = Sampler(reader, self._topics)
         while True:
             spent_s = time.thread_time()
             offsets = self._flow.position.offsets if self._flow else {}

@@ -4,21 +4,3 @@ from stream_app.spec.loading import BUILTIN, load_spec, parse_spec
 from stream_app.spec.sections import TEXT_KINDS, Duration, Events, Feature, Field, Reference, Time
 from stream_app.spec.serving import require_servable
 from stream_app.spec.spec import FRAUDS, REPORTED_AT, TRANSACTIONS, Spec
-
-__all__ = [
-    "BUILTIN",
-    "FRAUDS",
-    "REPORTED_AT",
-    "TEXT_KINDS",
-    "TRANSACTIONS",
-    "Duration",
-    "Events",
-    "Feature",
-    "Field",
-    "Reference",
-    "Spec",
-    "Time",
-    "load_spec",
-    "parse_spec",
-    "require_servable",
-]

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from stream_app.errors import SpecError
 
 if TYPE_CHECKING:
-    from stream_app.expressions import Expression
+    from stream_app.spec.expressions import Expression
     from stream_app.spec.spec import Spec
 
 MAX_RULES = 1000

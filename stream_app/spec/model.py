@@ -100,7 +100,7 @@ class Lineage(Struct, forbid_unknown_fields=True):
         return []
 
 
-class Audit(Struct, forbid_unknown_fields=True):
+class AuditSection(Struct, forbid_unknown_fields=True):
     accept: list[str] = []
     account: str | None = None
 

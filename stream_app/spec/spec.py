@@ -8,12 +8,12 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 from msgspec import Struct, field
 
-from stream_app.columns import LATE, Numbers
+from stream_app.batch.columns import LATE, Numbers
 from stream_app.errors import SpecError, nearest
-from stream_app.expressions import Derivation, Expression
 from stream_app.spec.decisions import Decisions
+from stream_app.spec.expressions import Derivation, Expression
 from stream_app.spec.input import Input
-from stream_app.spec.model import Audit, Lineage, ModelSection
+from stream_app.spec.model import AuditSection, Lineage, ModelSection
 from stream_app.spec.resolved import Resolved, with_resolved
 from stream_app.spec.sections import TEXT_KINDS, Events, Feature, Field, Reference, Time, as_tuple
 
@@ -36,7 +36,7 @@ class Document(Struct, forbid_unknown_fields=True):
     derived: dict[str, str] = {}
     model: ModelSection = field(default_factory=ModelSection)
     lineage: dict[str, Lineage] = {}
-    audit: Audit = field(default_factory=Audit)
+    audit: AuditSection = field(default_factory=AuditSection)
     decisions: Decisions = field(default_factory=Decisions)
     resolved: dict[str, Resolved] = {}
 

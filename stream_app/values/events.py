@@ -4,11 +4,11 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from stream_app.columns import LABEL, TIME, Column, Columns, Text
+from stream_app.batch.columns import LABEL, TIME, Column, Columns, Text
 from stream_app.spec import Spec, Time
 from stream_app.values.names import Names
-from stream_app.values.rule import MISSING, Problems, Rule
-from stream_app.values.scalars import Labels, Missing
+from stream_app.values.rule import MISSING, FieldRule, Problems
+from stream_app.values.scalars import LabelWords, Missing
 from stream_app.values.times import time_rule
 
 GOT = ", got "  # what follows this in a reason is particular to the record
@@ -33,10 +33,10 @@ class EventReader:
         settings, resolved = spec.input, spec.resolved_for(stream)
         self._missing = missing = Missing(settings.missing)
 
-        def clock(time: Time, optional: bool) -> Rule:
+        def clock(time: Time, optional: bool) -> FieldRule:
             whole = " ".join(time.fields)
             name = " and ".join(time.fields)
-            return Rule(name, "time", optional, missing, time=time, format=resolved.formats.get(whole))
+            return FieldRule(name, "time", optional, missing, time=time, format=resolved.formats.get(whole))
 
         self.rules = {TIME: clock(spec.time_of(stream), False)}
         self.rules |= {target: clock(*time) for target, time in (times or {}).items()}
@@ -44,13 +44,15 @@ class EventReader:
         for name, field in spec.schema(stream).items():
             if field.kind != "time":
                 mark = settings.decimal or resolved.decimals.get(name)
-                self.rules[name] = Rule(name, field.kind, field.optional, missing, mark)
+                self.rules[name] = FieldRule(name, field.kind, field.optional, missing, mark)
             elif (name,) == spec.time_of(stream).fields:
                 self._same_as_time.append(name)
             else:
                 self.rules[name] = clock(time_rule(spec, stream, name), field.optional)
         if label and spec.events.label:
-            self.rules[LABEL] = Rule(spec.events.label, "label", True, missing, label_of=Labels(settings))
+            self.rules[LABEL] = FieldRule(
+                spec.events.label, "label", True, missing, label_of=LabelWords(settings)
+            )
         self._order = list(spec.schema(stream) | self.rules)
 
         self.parts = {target: r.time.fields if r.time else (r.name,) for target, r in self.rules.items()}
@@ -70,7 +72,7 @@ class EventReader:
             columns[name] = columns[TIME]
         return {name: columns[name] for name in self._order}, invalid
 
-    def _column(self, rule: Rule, raw: Any, size: int, problems: Problems) -> Column:
+    def _column(self, rule: FieldRule, raw: Any, size: int, problems: Problems) -> Column:
         return rule.read([None] * size if raw is None else raw, problems)
 
     def _quote(self, raw: Any, row: int) -> str:
@@ -85,12 +87,12 @@ class EventReader:
         """A time that is split over fields may also come whole, under their names joined by spaces."""
 
         def text(name: str) -> Any:
-            return self._checked(Rule(name, "text", True, self._missing), found.get(name), size, invalid)
+            return self._checked(FieldRule(name, "text", True, self._missing), found.get(name), size, invalid)
 
         whole = " ".join(parts)
         return self._join(list(map(text, parts)), text(whole) if whole in found else None)
 
-    def _checked(self, rule: Rule, raw: Any, size: int, invalid: Invalid) -> Column:
+    def _checked(self, rule: FieldRule, raw: Any, size: int, invalid: Invalid) -> Column:
         problems: Problems = {}
         column = self._column(rule, raw, size, problems)
         for row, problem in problems.items():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_app.jit import kernel, subroutine
+from stream_app.batch.jit import kernel, subroutine
 
 _ZERO, _DASH, _PLUS, _COLON, _DOT, _COMMA, _SPACE, _T, _Z, _U, _C, _OPEN, _CLOSE = b"0-+:., TZUC[]"
 _UPPER = 0xDF

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET
 
-from stream_app.columns import Column, Numbers, Text
+from stream_app.batch.columns import Column, Numbers, Text
 from stream_app.spec import TEXT_KINDS, Time
 from stream_app.values import scalars
 from stream_app.values.names import Rivals
@@ -34,7 +34,7 @@ _ODD_KEY = re.compile(rf"\0(?:{WHOLE_FLOAT}\0|[0-9.,]+[Ee]\+)")
 
 
 @dataclass(eq=False)
-class Rule:
+class FieldRule:
     """How one field is read. Its kind is a field type, or `label`."""
 
     name: str

@@ -12,7 +12,7 @@ from uuid import UUID
 import numpy as np
 from msgspec import UNSET
 
-from stream_app.expressions.syntax import WHOLE_FLOAT
+from stream_app.spec.expressions.syntax import WHOLE_FLOAT
 from stream_app.spec.input import Input
 from stream_app.values.numbers import NUMBERS, PLAIN, number_of
 
@@ -119,7 +119,7 @@ def moment_of(value: object) -> str | float:
     return number_of(value)
 
 
-class Labels:
+class LabelWords:
     """What a label says: 1 for fraud, 0 for genuine, and NaN for not known yet."""
 
     def __init__(self, settings: Input) -> None:

@@ -4,22 +4,24 @@ import asyncio
 import logging
 import time
 import uuid
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from stream_app.columns import TIME, keys_of
-from stream_app.kafka.clients import extents, open_producer, open_reader, read
+from stream_app.batch.columns import TIME, keys_of
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.fetched import Headers
+from stream_app.kafka.producer import Producer, open_producer
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import Topics
-from stream_app.messages import Decoder, Source
+from stream_app.messages import Decoder, Heading, Source
+from stream_app.protocol.layout import REJECTS, SCORES
 from stream_app.spec import TRANSACTIONS, Spec
-from stream_app.web.originals import MAX_SEARCHES, Busy, Originals
+from stream_app.web.first_scores import MAX_SEARCHES, Busy, FirstScores
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ IDLE_S = 600
 IDLE_RECORDS = 20_000
 
 
-class Outcome(NamedTuple):
+class Reply(NamedTuple):
     kind: str  # scored, repeated, rejected, or forgotten: a repeat whose original is out of reach
     message: bytes
 
@@ -37,18 +39,13 @@ class Conflict(Exception):
     """A known id came with other values. Its text names the fields."""
 
 
-class _Heading(msgspec.Struct):
-    source: Source
-    cause: str | None = None
-
-
 class _Link:
     """A producer, and a reader of outcomes. It closes when unused, as reading every score is not free."""
 
     def __init__(self, cluster: Cluster, topics: Topics) -> None:
-        self.inboxes: dict[bytes, list[asyncio.Queue[ConsumerRecord]]] = {}
+        self.inboxes: dict[bytes | None, list[asyncio.Queue[bytes]]] = {}
         self.opened = asyncio.Event()
-        self.producer: AIOKafkaProducer | None = None
+        self.producer: Producer | None = None
         self.used()
         self.task = asyncio.create_task(self._run(cluster, topics))
 
@@ -56,41 +53,42 @@ class _Link:
         self._idle_at, self._unwanted = time.monotonic() + IDLE_S, 0
 
     async def _run(self, cluster: Cluster, topics: Topics) -> None:
-        async with AsyncExitStack() as stack:
-            try:
-                producer = await stack.enter_async_context(open_producer(cluster))
-                reader = await stack.enter_async_context(open_reader(cluster, fetch_max_wait_ms=500))
-                held = await extents(reader, topics["scores"]) | await extents(reader, topics["rejects"])
-                reader.assign(list(held))
-                for partition, offsets in held.items():
-                    reader.seek(partition, offsets.stop)
+        try:
+            async with open_producer(cluster) as producer, Reader(cluster) as reader:
+                held = await reader.extents(topics[SCORES]) | await reader.extents(topics[REJECTS])
+                reader.positions = {partition: offsets.stop for partition, offsets in held.items()}
                 self.producer = producer
                 self.opened.set()
                 await self._deliver(reader)
-            except Exception:
-                log.exception("checkout lost its connection to Kafka")
-            finally:
-                self.producer = None
-                self.opened.set()
+        except Exception:
+            log.exception("checkout lost its connection to Kafka")
+        finally:
+            self.producer = None
+            self.opened.set()
 
-    async def _deliver(self, reader: AIOKafkaConsumer) -> None:
-        while self.inboxes or (time.monotonic() < self._idle_at and self._unwanted < IDLE_RECORDS):
-            for records in (await reader.getmany(timeout_ms=1000)).values():
-                self._unwanted += len(records)
-                for record in records:
-                    for inbox in self.inboxes.get(record.key, ()):
-                        inbox.put_nowait(record)
+    async def _deliver(self, reader: Reader) -> None:
+        if not reader.positions:
+            raise ConnectionError("the app's scores topic does not exist")
+        try:
+            while self.inboxes or (time.monotonic() < self._idle_at and self._unwanted < IDLE_RECORDS):
+                for records in (await reader.poll(list(reader.positions))).values():
+                    self._unwanted += len(records)
+                    for record in records:
+                        for inbox in self.inboxes.get(record.key, ()):
+                            inbox.put_nowait(record.value or b"")
+        finally:
+            self.producer = None  # at once, or a request would join a link that is closing
 
 
 class Checkout:
     def __init__(self, cluster: Cluster, topics: Topics) -> None:
         self._cluster, self._topics = cluster, topics
-        self._originals = Originals(cluster, topics["scores"])
+        self._first_scores = FirstScores(cluster, topics[SCORES])
         self._link: _Link | None = None
         self._lookups = asyncio.Semaphore(MAX_SEARCHES)
         self._waiting = 0
 
-    async def score(self, payload: bytes, spec: Spec, headers: Headers) -> Outcome:
+    async def score(self, payload: bytes, spec: Spec, headers: Headers) -> Reply:
         """Waits for as long as the caller lets it. Raises `Busy` or `ConnectionError` before sending.
 
         A repeat gets its first score only if it is the same transaction, and otherwise raises `Conflict`.
@@ -100,39 +98,38 @@ class Checkout:
         self._waiting += 1
         try:
             event_id = _id_of(payload, spec)
-            record, cause = await self._round_trip((event_id or uuid.uuid4().hex).encode(), payload, headers)
-            if record.topic == self._topics["scores"]:
-                return Outcome("scored", record.value)
+            outcome, cause = await self._round_trip((event_id or uuid.uuid4().hex).encode(), payload, headers)
+            if cause is None:
+                return Reply("scored", outcome)
             if cause != "duplicate" or event_id is None:
-                return Outcome("rejected", record.value)
-            score = await self._originals.find(event_id)
+                return Reply("rejected", outcome)
+            score = await self._first_scores.find(event_id)
             if not score or not (first := await self._input_of(score)):
-                return Outcome("forgotten", record.value)
+                return Reply("forgotten", outcome)
             if differing := _differences(first, payload, spec):
                 raise Conflict(", ".join(differing))
-            return Outcome("repeated", score)
+            return Reply("repeated", score)
         finally:
             self._waiting -= 1
 
     async def close(self) -> None:
-        await self._originals.close()
+        await self._first_scores.close()
         if self._link:
             self._link.task.cancel()
             with suppress(asyncio.CancelledError):
                 await self._link.task
 
     async def _input_of(self, score: bytes) -> bytes | None:
-        source = msgspec.json.decode(score, type=_Heading).source
+        source = msgspec.json.decode(score, type=Heading).source
         partition = TopicPartition(self._topics[TRANSACTIONS], source.partition)
-        async with self._lookups, open_reader(self._cluster, fetch_max_wait_ms=5) as reader:
-            if source.offset in (await extents(reader, partition.topic)).get(partition, ()):
-                async for records in read(reader, partition, range(source.offset, source.offset + 1)):
-                    return records[0].value
+        async with self._lookups, Reader(self._cluster) as reader:
+            if await reader.start(partition) <= source.offset < await reader.end(partition):
+                for record in await reader.records(partition, range(source.offset, source.offset + 1)):
+                    return record.value
         return None
 
-    async def _round_trip(
-        self, key: bytes, payload: bytes, headers: Headers
-    ) -> tuple[ConsumerRecord, str | None]:
+    async def _round_trip(self, key: bytes, payload: bytes, headers: Headers) -> tuple[bytes, str | None]:
+        """The outcome, and its cause if it is a reject."""
         if self._link is None or (self._link.opened.is_set() and self._link.producer is None):
             self._link = _Link(self._cluster, self._topics)
         link = self._link
@@ -140,7 +137,7 @@ class Checkout:
         if link.producer is None:
             raise ConnectionError
         # The outcome can come before the acknowledgement that says which offset to look for.
-        inbox: asyncio.Queue[ConsumerRecord] = asyncio.Queue()
+        inbox: asyncio.Queue[bytes] = asyncio.Queue()
         link.inboxes.setdefault(key, []).append(inbox)
         try:
             sent = await link.producer.send_and_wait(
@@ -148,10 +145,9 @@ class Checkout:
             )
             sources = [Source(sent.partition, sent.offset, topic) for topic in (None, sent.topic)]
             while True:
-                record = await inbox.get()
-                heading = msgspec.json.decode(record.value, type=_Heading)
+                heading = msgspec.json.decode(outcome := await inbox.get(), type=Heading)
                 if heading.source in sources:
-                    return record, heading.cause
+                    return outcome, heading.cause
         except KafkaError:
             link.task.cancel()  # an idempotent producer does not get over a refusal
             raise

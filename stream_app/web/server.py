@@ -15,15 +15,16 @@ from aiohttp.typedefs import Handler
 from aiokafka.errors import KafkaError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from stream_app.errors import Halted
 from stream_app.kafka.cluster import Cluster, ConnectionFailed
 from stream_app.kafka.topics import Topics
 from stream_app.messages import MAX_RECORD_BYTES
 from stream_app.observe.observer import Observer
 from stream_app.observe.watch import Watch
 from stream_app.web.checkout import Checkout, Conflict
+from stream_app.web.first_scores import Busy
 from stream_app.web.listener import Listener, is_loopback
 from stream_app.web.metrics import registry_of
-from stream_app.web.originals import Busy
 from stream_app.web.snapshot import snapshot
 
 log = logging.getLogger(__name__)
@@ -42,12 +43,9 @@ HEADERS = {
 
 @asynccontextmanager
 async def serve(
-    listener: Listener | None, observer: Observer, cluster: Cluster, topics: Topics
-) -> AsyncIterator[int | None]:
+    listener: Listener, observer: Observer, cluster: Cluster, topics: Topics
+) -> AsyncIterator[int]:
     """Serve on the running event loop until the block ends. Yields the port."""
-    if listener is None:
-        yield None
-        return
     with listener.bind() as socket:
         checkout, watch = Checkout(cluster, topics), Watch(observer, cluster, topics)
         views = Views(listener, observer, watch, checkout)
@@ -139,7 +137,7 @@ class Views:
             return _error(504, "deadline", f"no outcome within {deadline_ms} ms; it may still be scored")
         except Busy:
             return _error(429, "overloaded", "too many requests are waiting", {"Retry-After": "1"})
-        except (ConnectionError, ConnectionFailed, KafkaError):
+        except (ConnectionError, ConnectionFailed, Halted, KafkaError):
             return _error(503, "unavailable", "Kafka cannot be reached", {"Retry-After": "1"})
         except Conflict as conflict:
             return _error(409, "conflict", f"this id was scored before, with another value of: {conflict}")

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from stream_app.columns import Columns, concat, take
+from stream_app.batch.columns import Columns, concat, take
 from stream_app.messages import encode_events
 from stream_app.observe.latency import Latencies
 from stream_app.observe.observer import ALERTS_KEPT, SECONDS_KEPT, Observer
 from stream_app.observe.watch import Health
-from stream_app.scorer import DECISION, REASONS, SCORE
+from stream_app.scoring.scorer import DECISION, REASONS, SCORE
 from stream_app.spec import TRANSACTIONS, Spec
 
 RECENT_S = 5

@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable
 from operator import attrgetter
 
-from stream_app.errors import StateDamaged
-from stream_app.packed import pairs_in
-from stream_app.worker.errors import Halted
-from stream_app.worker.layout import REBUILD, Layout
+from stream_app.batch.packed import pairs_in
+from stream_app.errors import Halted, StateDamaged
+from stream_app.kafka.reader import Reader, describe
+from stream_app.kafka.transactions import Outbox
+from stream_app.protocol.layout import REBUILD, Layout
 from stream_app.worker.overrides.store import TablePartition
-from stream_app.worker.reader import Reader, describe
-from stream_app.worker.transactions import Outbox
 
 DAY_MS = 86_400_000  # for how long Kafka keeps a deletion by default
 

@@ -2,18 +2,14 @@
 
 import asyncio
 import logging
-from hashlib import sha256
 
-import msgspec
 import numpy as np
 
-from stream_app.columns import AT, STREAM, TIME, Columns, length, missing, take
+from stream_app.batch.columns import AT, STREAM, TIME, Columns, length, missing, take
 from stream_app.errors import InputError
-from stream_app.spec import Spec, require_servable
-from stream_app.worker.journal import checked_events, history_fields
-from stream_app.worker.layout import Layout, require_same_history
-from stream_app.worker.library import Library
-from stream_app.worker.records import (
+from stream_app.protocol.journal import checked_events, history_fields
+from stream_app.protocol.layout import Layout, digest_of, require_open_to_backfill, require_same_history
+from stream_app.protocol.records import (
     Backfill,
     Command,
     Deploy,
@@ -21,10 +17,12 @@ from stream_app.worker.records import (
     Position,
     RollBack,
     Serving,
-    Shadow,
+    SetShadow,
     Verdict,
     load,
 )
+from stream_app.scoring.catalog import ModelCatalog
+from stream_app.spec import Spec, require_servable
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +31,8 @@ REMEMBERED_VERDICTS = 8
 
 
 class Commands:
-    def __init__(self, layout: Layout, library: Library, position: Position) -> None:
-        self._layout, self._library, self._position = layout, library, position
+    def __init__(self, layout: Layout, catalog: ModelCatalog, position: Position) -> None:
+        self._layout, self._catalog, self._position = layout, catalog, position
         self._digest = digest_of(layout.manifest.definitions)
 
     async def obey(self, message: bytes | None) -> Columns:
@@ -61,10 +59,10 @@ class Commands:
             self._answer(command, None)
         return {}
 
-    async def change_model(self, command: Deploy | Shadow | RollBack) -> None:
+    async def change_model(self, command: Deploy | SetShadow | RollBack) -> None:
         position = self._position
         now, replaced = position.serving, position.replaced
-        if isinstance(command, Shadow):
+        if isinstance(command, SetShadow):
             wanted = Serving(now.model, command.model)
         else:
             if isinstance(command, Deploy):
@@ -75,9 +73,9 @@ class Commands:
                 raise InputError("there is no earlier model to roll back to")
             wanted = Serving(model, None if now.shadow == model else now.shadow)
 
-        spec = (await asyncio.to_thread(self._library.model, wanted.model)).spec
+        spec = (await asyncio.to_thread(self._catalog.model, wanted.model)).spec
         require_same_history(self._layout.manifest, spec, self._layout.topics.app)
-        scorer = await asyncio.to_thread(self._library.scorer, wanted)
+        scorer = await asyncio.to_thread(self._catalog.scorer, wanted.model, wanted.shadow)
         for served in filter(None, [scorer.model, scorer.shadow]):
             require_servable(served.spec)
         position.serving, position.replaced = wanted, replaced[-REMEMBERED_MODELS:]
@@ -98,7 +96,7 @@ class Commands:
             return {}
         if not 0 <= chunk.first_row <= loaded.rows:
             raise InputError("part of the backfill expired before a worker read it; run it again")
-        spec = self._library.model(position.serving.model).spec
+        spec = self._catalog.model(position.serving.model).spec
         try:
             events = checked_events(chunk.events, spec)
             _require_whole(events, spec)
@@ -126,21 +124,3 @@ def _require_whole(events: Columns, spec: Spec) -> None:
             needed = name in history_fields(spec) and not field.optional
             if needed and (name not in events or missing(events[name])[events[STREAM] == number].any()):
                 raise ValueError(f"it lacks the column {name}")
-
-
-def require_open_to_backfill(position: Position, job: str) -> None:
-    if job in position.backfills:
-        return
-    if position.backfilling:
-        raise InputError(
-            "another backfill is unfinished: run it again with the same files and options, or use a new --app"
-        )
-    if position.turns:
-        raise InputError(
-            "this app has already scored live transactions, and history cannot go in before them: "
-            "backfill a new --app, then start its workers"
-        )
-
-
-def digest_of(definitions: dict[str, str]) -> str:
-    return sha256(msgspec.json.encode(definitions, order="sorted")).hexdigest()[:16]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from stream_app.model import Model
 from stream_app.observe.observer import Observer
-from stream_app.scorer import Scorer
-from stream_app.worker.layout import Layout
-from stream_app.worker.library import Library
+from stream_app.protocol.layout import Layout
+from stream_app.protocol.records import Offsets, Serving
+from stream_app.scoring.catalog import ModelCatalog
+from stream_app.scoring.scorer import Scorer
 from stream_app.worker.overrides.app import App
 from stream_app.worker.overrides.store import BatchStore, TablePartition
-from stream_app.worker.records import Offsets, Serving
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Context:
     app: App
     stores: dict[str, BatchStore]  # by the role of their changelog
     model: Model  # the one given at start; the journal says which one serves
-    library: Library
+    catalog: ModelCatalog
     observer: Observer
     cache_bytes: int
     skip_expired: bool
@@ -36,7 +36,7 @@ class Context:
     async def scorer(self, serving: Serving) -> Scorer:
         """Loading happens off the event loop. The last two are kept: stages reach a swap one by one."""
         if serving not in self._scorers:
-            scorer = await asyncio.to_thread(self.library.scorer_or_first, serving)
+            scorer = await asyncio.to_thread(self.catalog.scorer_or_first, serving.model, serving.shadow)
             self._scorers = dict(list(self._scorers.items())[-1:]) | {serving: scorer}
         if self.observer.scorer is not self._scorers[serving]:
             self.observer.serving(self._scorers[serving])

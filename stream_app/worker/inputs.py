@@ -10,20 +10,18 @@ from typing import NamedTuple
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream_app.columns import AT, OFFSET, PARTITION, Columns, concat, length, take
+from stream_app.batch.columns import AT, Columns, Rows, concat, take
+from stream_app.errors import OffsetGone
+from stream_app.kafka.reader import WAIT_S, Reader, Record
 from stream_app.messages import Decoder
-from stream_app.observe.observer import SENT
+from stream_app.protocol.layout import COMMANDS, Layout
+from stream_app.protocol.records import Named, Offsets
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
-from stream_app.worker.errors import OffsetGone
-from stream_app.worker.layout import COMMANDS, Layout
 from stream_app.worker.merge import merge
-from stream_app.worker.reader import WAIT_S, Reader, Record
-from stream_app.worker.records import Named, Offsets
 
 MAX_BATCH = 16_384
 DISCOVER_S = 5
 IDENTIFY_S = 1
-RECORD = "_record"  # the Kafka record behind each event; it never leaves intake
 _offset = attrgetter("offset")
 
 
@@ -34,12 +32,33 @@ class Rejected(NamedTuple):
     cause: str
 
 
+class Arrivals(NamedTuple):
+    """Decoded events, beside the Kafka record and the partition that each came from."""
+
+    events: Columns
+    records: np.ndarray
+    partitions: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: "list[Arrivals]") -> "Arrivals":
+        if len(parts := [part for part in parts if len(part.records)]) < 2:
+            return parts[0] if parts else NOTHING
+        events, records, partitions = zip(*parts, strict=True)
+        return cls(concat(events), np.concatenate(records), np.concatenate(partitions))
+
+    def take(self, rows: Rows) -> "Arrivals":
+        return Arrivals(take(self.events, rows), self.records[rows], self.partitions[rows])
+
+
+NOTHING = Arrivals({}, np.empty(0, object), np.empty(0))
+
+
 @dataclass
-class Cut:
+class InputBatch:
     """The next input records to be given an order. It holds commands or events, never both."""
 
     offsets: Offsets  # where every input stands after it
-    events: Columns = field(default_factory=dict)
+    arrivals: Arrivals = NOTHING
     rejected: list[Rejected] = field(default_factory=list)
     commands: list[Record] = field(default_factory=list)
     last: dict[TopicPartition, Record] = field(default_factory=dict)  # of each partition that it draws on
@@ -50,14 +69,14 @@ class Queue:
     """What has been fetched from one partition and not yet cut."""
 
     stream: str
-    events: Columns = field(default_factory=dict)
+    arrivals: Arrivals = NOTHING
     rejected: deque[Rejected] = field(default_factory=deque)
     refill_at: int = 0
     skipped: bool = False  # by the latest fetch, so the broker may hold more than its lag says
 
     @property
     def size(self) -> int:
-        return length(self.events) + len(self.rejected)
+        return len(self.arrivals.records) + len(self.rejected)
 
 
 class Inputs:
@@ -80,8 +99,8 @@ class Inputs:
     def lag(self) -> int:
         return sum(self._reader.lag(source) + queue.size for source, queue in self._queues.items())
 
-    async def next(self, spec: Spec, commands_only: bool) -> Cut:
-        """Whatever has arrived, up to MAX_BATCH events; an empty cut after a short wait for nothing."""
+    async def next(self, spec: Spec, commands_only: bool) -> InputBatch:
+        """Whatever has arrived, up to MAX_BATCH events; an empty batch after a short wait for nothing."""
         prefetch, self._prefetch = self._prefetch, None
         if prefetch:
             await prefetch
@@ -96,12 +115,12 @@ class Inputs:
         if self._waiting or self._reader.lag(self._commands) or commands_only:
             commands, self._waiting = self._waiting, []
             self._advance({self._commands: self._reader.positions[self._commands]})
-            cut = Cut(self._offsets, commands=commands)
+            batch = InputBatch(self._offsets, commands=commands)
         else:
-            cut = self._cut()
+            batch = self._cut()
         if self._reader.lag(self._commands) or (self.lag and not commands_only):
-            self._prefetch = asyncio.create_task(self._fetch(commands_only))  # overlaps this cut's commit
-        return cut
+            self._prefetch = asyncio.create_task(self._fetch(commands_only))  # overlaps this batch's commit
+        return batch
 
     async def aclose(self) -> None:
         if self._prefetch:
@@ -154,13 +173,8 @@ class Inputs:
         records = [record for some in fetched.values() for record in some]
         batch, rows, rejects = self._decoders[stream].decode([record.value for record in records])
         sources, sizes = list(fetched), [len(some) for some in fetched.values()]
-        origins = {
-            RECORD: np.fromiter(records, object, len(records)),
-            PARTITION: np.repeat([float(source.partition) for source in sources], sizes),
-            OFFSET: np.array([record.offset for record in records], float),
-            SENT: np.array([record.timestamp for record in records], float) * 1000,
-        }
-        batch |= take(origins, rows) if rejects else origins
+        partitions = np.repeat([float(source.partition) for source in sources], sizes)
+        arrivals = Arrivals(batch, np.fromiter(records, object, len(records))[rows], partitions[rows])
 
         ends = np.cumsum(sizes)
         for row, reason, cause in rejects:
@@ -168,37 +182,37 @@ class Inputs:
             self._queues[source].rejected.append(Rejected(source, records[row], reason, cause))
         start = 0
         for source, size, stop in zip(sources, sizes, np.searchsorted(rows, ends).tolist(), strict=True):
-            queue, events = self._queues[source], take(batch, slice(start, stop))
-            queue.events = concat([queue.events, events]) if length(queue.events) else events
+            queue = self._queues[source]
+            queue.arrivals = Arrivals.joined([queue.arrivals, arrivals.take(slice(start, stop))])
             queue.refill_at, start = size // 2, stop
 
-    def _cut(self) -> Cut:
-        live = {s: queue for s, queue in self._queues.items() if length(queue.events) or self._reader.lag(s)}
-        events: Columns = {}
-        last: dict[TopicPartition, Record] = {}
+    def _cut(self) -> InputBatch:
+        live = {s: q for s, q in self._queues.items() if len(q.arrivals.records) or self._reader.lag(s)}
+        chosen, last = NOTHING, {}
         if live:
-            times = [queue.events.get(AT, np.empty(0)) for queue in live.values()]
+            times = [queue.arrivals.events.get(AT, np.empty(0)) for queue in live.values()]
             unread = [queue.skipped or self._reader.lag(source) > 0 for source, queue in live.items()]
             counts, order = merge(times, unread, MAX_BATCH)
             heads = []
             for (source, queue), count in zip(live.items(), counts, strict=True):
                 if count:
-                    last[source] = queue.events[RECORD][count - 1]
-                    heads.append(take(queue.events, slice(count)))
-                    queue.events = (
-                        take(queue.events, slice(count, None)) if count < length(queue.events) else {}
+                    queued, last[source] = queue.arrivals, queue.arrivals.records[count - 1]
+                    heads.append(queued.take(slice(count)))
+                    queue.arrivals = (
+                        queued.take(slice(count, None)) if count < len(queued.records) else NOTHING
                     )
-            events = take(concat(heads), order) if len(heads) > 1 else heads[0] if heads else {}
+            chosen = Arrivals.joined(heads).take(order) if len(heads) > 1 else Arrivals.joined(heads)
 
         rejected, reached = [], {}
         for source, queue in self._queues.items():
-            offset = int(queue.events[OFFSET][0]) if length(queue.events) else self._reader.positions[source]
+            waiting = queue.arrivals.records
+            offset = waiting[0].offset if len(waiting) else self._reader.positions[source]
             while queue.rejected and queue.rejected[0].record.offset < offset:
                 rejected.append(queue.rejected.popleft())
                 last[source] = max(rejected[-1].record, last.get(source, rejected[-1].record), key=_offset)
             reached[source] = offset
         self._advance(reached | {self._commands: self._reader.positions[self._commands]})
-        return Cut(self._offsets, events, rejected, last=last)
+        return InputBatch(self._offsets, chosen, rejected, last=last)
 
     def _advance(self, reached: dict[TopicPartition, int]) -> None:
         self._offsets = {topic: dict(offsets) for topic, offsets in self._offsets.items()}

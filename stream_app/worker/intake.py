@@ -9,33 +9,44 @@ from operator import attrgetter
 
 import numpy as np
 
-from stream_app.columns import AT, PARTITION, STREAM, Columns, concat, encode, length, take
+from stream_app.batch.columns import (
+    AT,
+    OFFSET,
+    PARTITION,
+    SENT,
+    STREAM,
+    TRANSACTION,
+    Columns,
+    concat,
+    encode,
+    length,
+)
+from stream_app.batch.packed import run_of
 from stream_app.engine import Sequencer
 from stream_app.engine.store import SEQUENCER, records_under
+from stream_app.errors import Halted
+from stream_app.kafka.reader import WAIT_S, Reader
 from stream_app.messages import repeat_reason
-from stream_app.packed import run_of
-from stream_app.worker import journal
-from stream_app.worker.commands import Commands
-from stream_app.worker.context import Context
-from stream_app.worker.envelopes import MAX_KEY_BYTES, Envelopes
-from stream_app.worker.errors import Halted
-from stream_app.worker.faults import input_faults
-from stream_app.worker.inputs import RECORD, Cut, Inputs, Rejected
-from stream_app.worker.layout import COMMANDS, JOURNAL, SCORES
-from stream_app.worker.outcomes import Outcomes
-from stream_app.worker.overrides.store import TablePartition
-from stream_app.worker.reader import WAIT_S, Reader
-from stream_app.worker.records import (
+from stream_app.protocol import journal
+from stream_app.protocol.envelopes import MAX_KEY_BYTES, Envelopes
+from stream_app.protocol.integrity import input_faults
+from stream_app.protocol.layout import COMMANDS, JOURNAL, SCORES
+from stream_app.protocol.records import (
     MANIFEST_KEY,
     POSITION_KEY,
+    AppManifest,
     Deploy,
     Entry,
-    Manifest,
     Position,
     Serving,
     dump,
     load,
 )
+from stream_app.worker.commands import Commands
+from stream_app.worker.context import Context
+from stream_app.worker.inputs import Arrivals, InputBatch, Inputs, Rejected
+from stream_app.worker.overrides.store import TablePartition
+from stream_app.worker.publisher import Publisher
 
 log = logging.getLogger(__name__)
 
@@ -50,17 +61,17 @@ class Intake:
         own = context.model.checksum
         stored, copy = table.get([POSITION_KEY, MANIFEST_KEY])
         manifest = context.layout.manifest
-        if copy and load(copy, Manifest).identity != manifest.identity:
+        if copy and load(copy, AppManifest).identity != manifest.identity:
             raise Halted(f"{table.changelog.topic} holds the state of another app: check --app and --topic")
         self._unsaved = [] if copy else [(MANIFEST_KEY, dump(manifest))]  # from which a lost one is restored
         self.position = load(stored, Position) if stored else Position(Serving(own), known=[own])
         self._journalled, self._saved_inputs = self.position.serving, self.position.inputs
-        self._commands = Commands(context.layout, context.library, self.position)
+        self._commands = Commands(context.layout, context.catalog, self.position)
         self._sequencer = Sequencer(context.model.spec)
         self._sequencer.restore(dict(records_under(table, SEQUENCER)))
         self._remind_at, self._warned_of_no_history = 0.0, False
 
-    async def cuts(self) -> AsyncGenerator[Cut, None]:
+    async def batches(self) -> AsyncGenerator[InputBatch, None]:
         """Until the worker stops. From then on they are empty, while the later stages finish."""
         context, position = self._context, self.position
         if context.model.checksum not in position.known:
@@ -76,13 +87,13 @@ class Intake:
             async with aclosing(inputs):
                 while not context.stopping:
                     spec = (await context.scorer(position.serving)).model.spec
-                    cut = await inputs.next(spec, commands_only=position.backfilling)
-                    self._advise(cut)
-                    yield cut
+                    batch = await inputs.next(spec, commands_only=position.backfilling)
+                    self._advise(batch)
+                    yield batch
                     context.offsets = position.offsets
         context.intake_paused = True
         while True:
-            yield Cut(position.offsets)
+            yield InputBatch(position.offsets)
             await asyncio.sleep(WAIT_S)
 
     async def _check_inputs(self, reader: Reader) -> None:
@@ -90,16 +101,16 @@ class Intake:
             if fault.kind != "expired" or not self._context.skip_expired:
                 raise Halted(fault.words)
 
-    async def admit(self, cut: Cut, outcomes: Outcomes) -> tuple[Entry | None, Columns]:
-        """Put the cut's journal entry, its rejects and the next position in the transaction."""
-        position, outbox, layout = self.position, outcomes.outbox, self._context.layout
+    async def admit(self, batch: InputBatch, publisher: Publisher) -> tuple[Entry | None, Columns]:
+        """Put the batch's journal entry, its rejects and the next position in the transaction."""
+        position, outbox, layout = self.position, publisher.outbox, self._context.layout
         keys, headers = Envelopes([], [])
-        if cut.commands:
-            added = [await self._commands.obey(command.value) for command in cut.commands]
+        if batch.commands:
+            added = [await self._commands.obey(command.value) for command in batch.commands]
             history = concat([events for events in added if length(events)])
             events = self._sequencer.admit(history)[0] if history else {}
         else:
-            events, (keys, headers) = self._admit_live(cut, outcomes)
+            events, (keys, headers) = self._admit_live(batch, publisher)
 
         entry = None
         if length(events) or position.serving != self._journalled:
@@ -110,47 +121,51 @@ class Intake:
             position.entries += 1
             position.turns += bool(keys)
             self._journalled = position.serving
-        if entry or cut.offsets != position.offsets or position.inputs != self._saved_inputs:
-            position.offsets, self._saved_inputs = cut.offsets, position.inputs
-            for source, record in cut.last.items():
-                position.marks.setdefault(source.topic, {})[source.partition] = (
-                    record.offset,
-                    record.timestamp,
-                )
+        if entry or batch.offsets != position.offsets or position.inputs != self._saved_inputs:
+            position.offsets, self._saved_inputs = batch.offsets, position.inputs
+            for source, record in batch.last.items():
+                marks = position.marks.setdefault(source.topic, {})
+                marks[source.partition] = record.offset, record.timestamp
             changes = [*self._sequencer.changes(), *self._unsaved, (POSITION_KEY, dump(position))]
             outbox.add(self.table.changelog, *run_of(changes))
             self._unsaved = []
         return entry, events
 
-    def _admit_live(self, cut: Cut, outcomes: Outcomes) -> tuple[Columns, Envelopes]:
+    def _admit_live(self, batch: InputBatch, publisher: Publisher) -> tuple[Columns, Envelopes]:
         """The events that count, and the envelopes of the transactions among them."""
-        outcomes.reject(cut.rejected)
-        if not length(events := cut.events):
+        publisher.reject(batch.rejected)
+        if not len((arrivals := batch.arrivals).records):
             return {}, Envelopes([], [])
-        if (until := self.position.backfilled_until) is not None and (early := events[AT] < until).any():
+
+        def without(rows: np.ndarray, reason: str, cause: str) -> Arrivals:
+            streams = self._context.catalog.model(self.position.serving.model).spec.streams
+            events, records, partitions = arrivals.take(rows)
+            for stream, number, record in zip(events[STREAM], partitions, records, strict=True):
+                source = self._context.layout.partition(streams[int(stream)], int(number))
+                publisher.reject([Rejected(source, record, reason, cause)])
+            return arrivals.take(np.delete(np.arange(len(arrivals.records)), rows))
+
+        until = self.position.backfilled_until
+        if until is not None and (early := arrivals.events[AT] < until).any():
             reason = "expected a time at or after the backfill's --until; history holds what came before"
-            self._reject(take(events, early), reason, "backfilled", outcomes)
-            events = take(events, ~early)
-        if max(map(len, filter(None, map(attrgetter("key"), events[RECORD]))), default=0) > MAX_KEY_BYTES:
-            long = np.array([len(record.key or b"") > MAX_KEY_BYTES for record in events[RECORD]])
-            reason = f"expected a Kafka key of at most {MAX_KEY_BYTES} bytes"
-            self._reject(take(events, long), reason, "too_large", outcomes)
-            events = take(events, ~long)
-
-        admitted, repeats = self._sequencer.admit(events)
+            arrivals = without(early, reason, "backfilled")
+        if max(map(len, filter(None, map(attrgetter("key"), arrivals.records))), default=0) > MAX_KEY_BYTES:
+            long = np.array([len(record.key or b"") > MAX_KEY_BYTES for record in arrivals.records])
+            arrivals = without(long, f"expected a Kafka key of at most {MAX_KEY_BYTES} bytes", "too_large")
+        admitted, repeats = self._sequencer.admit(arrivals.events)
         if len(repeats):
-            reason = repeat_reason(self._context.model.spec)
-            self._reject(take(events, repeats), reason, "duplicate", outcomes)
-        return admitted, Envelopes.of(admitted.pop(RECORD)[admitted[STREAM] == 0].tolist())
+            arrivals = without(repeats, repeat_reason(self._context.model.spec), "duplicate")
 
-    def _reject(self, events: Columns, reason: str, cause: str, outcomes: Outcomes) -> None:
-        streams = self._context.library.model(self.position.serving.model).spec.streams
-        for stream, number, record in zip(events[STREAM], events[PARTITION], events[RECORD], strict=True):
-            source = self._context.layout.partition(streams[int(stream)], int(number))
-            outcomes.reject([Rejected(source, record, reason, cause)])
+        records = arrivals.records.tolist()
+        admitted[PARTITION], admitted[OFFSET] = (
+            arrivals.partitions,
+            np.array([r.offset for r in records], float),
+        )
+        admitted[SENT] = np.array([record.timestamp for record in records], float) * 1000
+        return admitted, Envelopes.of(arrivals.records[admitted[STREAM] == TRANSACTION].tolist())
 
-    def _advise(self, cut: Cut) -> None:
-        if cut.commands:
+    def _advise(self, batch: InputBatch) -> None:
+        if batch.commands:
             self._remind_at = time.monotonic() + REMIND_S
         elif not self.position.entries and not self._warned_of_no_history:
             self._warned_of_no_history = True

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream_app.columns import Numbers
+from stream_app.batch.columns import Numbers
 
 
 def merge(times: Sequence[Numbers], unread: Sequence[bool], limit: int) -> tuple[list[int], np.ndarray]:

@@ -7,32 +7,31 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stream_app.errors import InputError
+from stream_app.errors import Halted, InputError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import Topics
 from stream_app.model import Model
 from stream_app.observe.observer import Observer
+from stream_app.protocol.founding import create_layout
+from stream_app.protocol.layout import HISTORY, INTAKE
+from stream_app.scoring.catalog import ModelCatalog
 from stream_app.spec import require_servable
-from stream_app.web.listener import Listener
-from stream_app.web.server import serve
 from stream_app.worker.context import Context
-from stream_app.worker.errors import Halted
-from stream_app.worker.founding import create_layout
-from stream_app.worker.layout import HISTORY, INTAKE
-from stream_app.worker.library import Library
 from stream_app.worker.overrides.app import App
-from stream_app.worker.records import Serving
 from stream_app.worker.supervisor import Supervisor
+from stream_app.worker.warm_up import warm_up
 from stream_app.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 LEAVE_S = 5
+
+Server = Callable[[Observer, Cluster, Topics], AbstractAsyncContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Settings:
     skip_expired: bool
 
 
-async def work(cluster: Cluster, topics: Topics, settings: Settings, listener: Listener | None) -> None:
+async def work(cluster: Cluster, topics: Topics, settings: Settings, serve: Server) -> None:
     """Return after SIGTERM or SIGINT, with nothing half done. Raise if the worker cannot go on."""
     model = Model.load(settings.model)
     require_servable(model.spec)
@@ -58,8 +57,8 @@ async def work(cluster: Cluster, topics: Topics, settings: Settings, listener: L
         layout = await create_layout(cluster, topics, model.spec, settings.shards)
         topics = layout.topics
         _note_other_state(folder, layout.manifest.identity)
-        library = Library([settings.model, *settings.models], model)
-        observer = Observer(topics.app, library.scorer(Serving(model.checksum)))
+        catalog = ModelCatalog([settings.model, *settings.models], model, prepare=warm_up)
+        observer = Observer(topics.app, catalog.scorer(model.checksum, None))
 
         loop = asyncio.get_running_loop()
         ended = loop.create_future()
@@ -87,12 +86,12 @@ async def work(cluster: Cluster, topics: Topics, settings: Settings, listener: L
                 HISTORY: app.add_table("history", topics[HISTORY], layout.shards),
             },
             model,
-            library,
+            catalog,
             observer,
             settings.cache_mb << 20,
             settings.skip_expired,
         )
-        async with serve(listener, observer, cluster, topics):
+        async with serve(observer, cluster, topics):
             log.info("starting", extra={"app": topics.app, "model": model.id, "shards": layout.shards})
             _quiet_garbage_collector()
             with Watchdog(settings.stall_timeout_s) as watchdog:

@@ -2,16 +2,16 @@
 
 import time
 
-from stream_app.columns import Columns, length
+from stream_app.batch.columns import Columns, length
+from stream_app.batch.packed import Packed
 from stream_app.engine import History
-from stream_app.packed import Packed
-from stream_app.worker import journal
+from stream_app.errors import Halted
+from stream_app.kafka.transactions import Outbox
+from stream_app.protocol import journal
+from stream_app.protocol.layout import REBUILD
+from stream_app.protocol.records import CHECKPOINT_KEY, Checkpoint, Entry, dump, load
 from stream_app.worker.context import Context
-from stream_app.worker.errors import Halted
-from stream_app.worker.layout import REBUILD
 from stream_app.worker.overrides.store import TablePartition
-from stream_app.worker.records import CHECKPOINT_KEY, Checkpoint, Entry, dump, load
-from stream_app.worker.transactions import Outbox
 
 # Small checkpoints keep pauses short. In a backlog, large ones write a busy key once instead of many times.
 CHECKPOINT_EVENTS = 250

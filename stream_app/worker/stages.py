@@ -11,22 +11,22 @@ from typing import NamedTuple
 
 from faust import StreamT
 
-from stream_app.columns import Columns
+from stream_app.batch.columns import Columns
 from stream_app.engine import pack
-from stream_app.worker import changelog, journal
+from stream_app.kafka.reader import Reader
+from stream_app.kafka.transactions import CommitUncertain, Outbox, Transactions
+from stream_app.protocol import journal
+from stream_app.protocol.integrity import entries_written, require_position, require_state
+from stream_app.protocol.layout import HISTORY, INTAKE, JOURNAL, PROGRESS
+from stream_app.protocol.records import PROGRESS_KEY, Entry, ShardPart, dump
+from stream_app.worker import changelog
 from stream_app.worker.context import Context
-from stream_app.worker.errors import CommitUncertain
-from stream_app.worker.faults import entries_written, require_position, require_state
-from stream_app.worker.inputs import Cut
+from stream_app.worker.inputs import InputBatch
 from stream_app.worker.intake import Intake
-from stream_app.worker.layout import HISTORY, INTAKE, JOURNAL, PROGRESS
-from stream_app.worker.outcomes import Outcomes, score
+from stream_app.worker.joiner import PartJoiner
 from stream_app.worker.overrides.store import TablePartition
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import PROGRESS_KEY, Entry, Part, dump
+from stream_app.worker.publisher import Publisher
 from stream_app.worker.shard import Shard
-from stream_app.worker.transactions import Outbox, Transactions
-from stream_app.worker.turns import Turns
 
 
 class Pulse(NamedTuple):
@@ -47,40 +47,39 @@ async def score_alone(context: Context, _: int, pulse: Pulse) -> None:
         require_position(layout, intake.position, shard.entries)
         await _replay_journal(context, shard, intake.position.entries, pulse)
 
-        async def agent(stream: StreamT[Cut]) -> None:
-            async for cut in stream:
-                outcomes = Outcomes(layout)
-                outbox = outcomes.outbox
-                entry, events = await intake.admit(cut, outcomes)
+        async def agent(stream: StreamT[InputBatch]) -> None:
+            async for batch in stream:
+                publisher = Publisher(layout)
+                outbox = publisher.outbox
+                entry, events = await intake.admit(batch, publisher)
                 if entry:
                     prior = shard.advance(entry, events)  # read prior state
                     if entry.keys:
-                        scorer = await context.scorer(entry.serving)
-                        outcomes.publish(scorer, score(scorer, entry, events, prior))
+                        publisher.score(await context.scorer(entry.serving), entry, events, prior)
                 shard.checkpoint_if_due(outbox)
                 await transactions.commit(outbox)  # publish
                 changelog.update(intake.table, outbox)  # and only then update
                 changelog.update(history_table, outbox)
                 shard.journal_offset = outbox.ends.get(layout.partition(JOURNAL), shard.journal_offset)
-                outcomes.report(context.observer)
+                publisher.report(context.observer)
                 pulse.running()
 
-        await context.app.run_agent(agent, intake.cuts())
+        await context.app.run_agent(agent, intake.batches())
 
 
 async def run_intake(context: Context, _: int, pulse: Pulse) -> None:
     async with _fence(context, "intake") as transactions, _intake(context, pulse) as intake:
 
-        async def agent(stream: StreamT[Cut]) -> None:
-            async for cut in stream:
-                outcomes = Outcomes(context.layout)
-                await intake.admit(cut, outcomes)
-                await transactions.commit(outcomes.outbox)
-                changelog.update(intake.table, outcomes.outbox)
-                outcomes.report(context.observer)
+        async def agent(stream: StreamT[InputBatch]) -> None:
+            async for batch in stream:
+                publisher = Publisher(context.layout)
+                await intake.admit(batch, publisher)
+                await transactions.commit(publisher.outbox)
+                changelog.update(intake.table, publisher.outbox)
+                publisher.report(context.observer)
                 pulse.running()
 
-        await context.app.run_agent(agent, intake.cuts())
+        await context.app.run_agent(agent, intake.batches())
 
 
 async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
@@ -100,7 +99,7 @@ async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
                         prior = shard.replay(entry)
                         if entry.turn is not None:
                             scorer = entry.turn % layout.shards
-                            part = Part(entry.turn, pack(prior), entry if scorer == number else None)
+                            part = ShardPart(entry.turn, pack(prior), entry if scorer == number else None)
                             journal.append(outbox, layout.parts(scorer, number), part)
                     shard.journal_offset = offset
                 shard.checkpoint_if_due(outbox)
@@ -115,33 +114,27 @@ async def run_shard(context: Context, number: int, pulse: Pulse) -> None:
 async def run_scorer(context: Context, number: int, pulse: Pulse) -> None:
     layout = context.layout
     async with _fence(context, f"scorer-{number}") as transactions:
-        turns = await Turns.resume(layout, number)
+        joiner = await PartJoiner.resume(layout, number)
 
         async def agent(stream: StreamT[list[tuple[Entry, Columns]]]) -> None:
             async for joined in stream:
-                outcomes = Outcomes(layout)
+                publisher = Publisher(layout)
                 for entry, prior in joined:
                     scorer = await context.scorer(entry.serving)
-                    events = journal.events_of(entry, scorer.model.spec)
-                    outcomes.publish(scorer, score(scorer, entry, events, prior))
+                    publisher.score(scorer, entry, journal.events_of(entry, scorer.model.spec), prior)
                 if joined:
-                    outcomes.outbox.add(
-                        layout.partition(PROGRESS, number), [PROGRESS_KEY], [dump(turns.progress)]
+                    publisher.outbox.add(
+                        layout.partition(PROGRESS, number), [PROGRESS_KEY], [dump(joiner.progress)]
                     )
-                await transactions.commit(outcomes.outbox)
-                outcomes.report(context.observer)
+                await transactions.commit(publisher.outbox)
+                publisher.report(context.observer)
                 pulse.running()
 
-        await context.app.run_agent(agent, turns.joined())
+        await context.app.run_agent(agent, joiner.joined())
 
 
-async def stand_by_for_intake(context: Context, number: int, pulse: Pulse) -> None:
-    with context.table(INTAKE, number) as table:
-        await changelog.follow(context.layout, table, pulse.running)
-
-
-async def stand_by_for_shard(context: Context, number: int, pulse: Pulse) -> None:
-    with context.table(HISTORY, number) as table:
+async def stand_by(role: str, context: Context, number: int, pulse: Pulse) -> None:
+    with context.table(role, number) as table:
         await changelog.follow(context.layout, table, pulse.running)
 
 

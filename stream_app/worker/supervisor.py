@@ -5,17 +5,18 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, NamedTuple
 
 from aiokafka.errors import KafkaError
 
-from stream_app.errors import StateDamaged
+from stream_app.errors import Halted, OffsetGone, StateDamaged
+from stream_app.kafka.reader import Reader
+from stream_app.kafka.transactions import CommitUncertain
+from stream_app.protocol.integrity import lost_state
+from stream_app.protocol.layout import HISTORY, INTAKE, REBUILD
 from stream_app.worker import stages
 from stream_app.worker.context import Context
-from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone
-from stream_app.worker.faults import lost_state
-from stream_app.worker.layout import HISTORY, INTAKE, REBUILD
-from stream_app.worker.reader import Reader
 from stream_app.worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ FINISH_S, POLL_S = 8, 0.05
 GUARD_S = 2
 PUBLISH_S, PUBLISH_AGAIN_S = 1, 600
 MAX_FAILURES, FAILURE_WINDOW_S = 6, 60
+STAND_BY = {role: partial(stages.stand_by, role) for role in (INTAKE, HISTORY)}
 
 
 class Stage(NamedTuple):
@@ -122,14 +124,14 @@ class Supervisor:
         if layout.partition(INTAKE) in active:
             wanted.append(Stage("intake", stages.score_alone if layout.shards == 1 else stages.run_intake, 0))
         elif layout.partition(INTAKE) in standby:
-            wanted.append(Stage("standby-intake", stages.stand_by_for_intake, 0))
+            wanted.append(Stage("standby-intake", STAND_BY[INTAKE], 0))
         for number in range(layout.shards):
             if layout.partition(HISTORY, number) in active:
                 if layout.shards > 1:
                     wanted.append(Stage(f"shard-{number}", stages.run_shard, number))
                     wanted.append(Stage(f"scorer-{number}", stages.run_scorer, number))
             elif layout.partition(HISTORY, number) in standby:
-                wanted.append(Stage(f"standby-shard-{number}", stages.stand_by_for_shard, number))
+                wanted.append(Stage(f"standby-shard-{number}", STAND_BY[HISTORY], number))
         return wanted
 
     async def _run_only(self, wanted: list[Stage]) -> None:

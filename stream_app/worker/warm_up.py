@@ -4,16 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from stream_app.columns import AT, STREAM, TIME, Columns, Text, concat, decode, encode, take
+from stream_app.batch.columns import AT, SENT, STREAM, TIME, Columns, Text, concat, decode, encode, take
+from stream_app.batch.packed import Packed
 from stream_app.engine import Engine
-from stream_app.messages import Decoder, encode_events, encode_scores
-from stream_app.observe.observer import SENT, Observer
-from stream_app.packed import Packed
-from stream_app.rocks import RocksStore
-from stream_app.scorer import Scorer
+from stream_app.kafka.record_batches import batches_of
+from stream_app.kafka.transactions import no_headers
+from stream_app.messages import Decoder, encode_events
+from stream_app.observe.observer import Observer
+from stream_app.scoring.outcomes import score_or_reject
+from stream_app.scoring.scorer import Scorer
 from stream_app.spec import TEXT_KINDS, TRANSACTIONS
-from stream_app.worker.overrides.batches import batches_of
-from stream_app.worker.transactions import no_headers
+from stream_app.storage.rocks import RocksStore
 
 ROWS = 2048
 
@@ -35,8 +36,7 @@ def warm_up(scorer: Scorer) -> None:
             rows, _ = engine.process(decode(encode(take(events, half))))
             engine.checkpoint()
     for batch in rows, take(rows, slice(1)):
-        scored = scorer.score(batch)
-        messages = encode_scores(spec, scorer.model.id, scored)
+        scored, _, messages, _ = score_or_reject(scorer, batch)
         batches_of(Packed.of([None] * len(messages)), messages, no_headers(len(messages)))
         Observer("", scorer).scored(scored | {SENT: scored[TIME]})
     with suppress(Exception):  # a model may refuse made-up values

@@ -29,11 +29,11 @@ def started(monkeypatch):
     """What the worker is started with, or else the exit code."""
     calls = []
 
-    async def work(*settings):
-        calls.append(settings)
+    async def work(cluster, topics, settings, serve):
+        calls.append((cluster, topics, settings, *serve.args))
 
     monkeypatch.setattr("stream_app.worker.service.work", work)
-    monkeypatch.setattr("stream_app.logs.configure_logging", lambda _: None)
+    monkeypatch.setattr("stream_app.observe.logs.configure_logging", lambda _: None)
 
     def start(*words, **variables):
         result = CliRunner().invoke(application("worker"), [*WORKER, *words], env=variables)

@@ -11,11 +11,11 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import hitherto
+from hitherto.training.report.revision import revise
 from stream_app.errors import SpecError
 from stream_app.messages import Decoder
 from stream_app.spec import FRAUDS, parse_spec, require_servable
 from tests import shop
-from training.report.revision import revise
 
 SPEC = """# The user's own words.
 [events]

@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from hitherto.cli import application
+from hitherto.training.files import blocks, order
 from stream_app.errors import InputError
-from training.files import blocks, order
 
 SPEC = """
 [events]

@@ -1,6 +1,6 @@
 """The fault run: workers under load on three brokers of their own, and one fault after another.
 
-    python -m tests.kafka.fault_run [--faults 300] [--seed 0] [--shards 4] [--workers 3]
+    python -m tests.kafka.fault_run [--faults 300] [--seed 0] [--shards 4] [--workers 3] [--kafka-timeouts]
 
 The seed fixes the traffic and the order of faults, but not where each one lands. It exits with 1 unless
 `verify` and the oracle both find nothing lost, repeated or differing, and scoring resumed in time after each
@@ -25,12 +25,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_app.columns import AT, encode
-from stream_app.control.status import members, status_of
+from stream_app.batch.columns import AT, encode
+from stream_app.control.status import status_of
 from stream_app.kafka.topics import Topics
-from stream_app.worker.commands import digest_of
-from stream_app.worker.layout import COMMANDS, HISTORY, INTAKE, JOURNAL, MANIFEST
-from stream_app.worker.records import Backfill, dump
+from stream_app.protocol.group import members
+from stream_app.protocol.layout import COMMANDS, HISTORY, INTAKE, JOURNAL, MANIFEST, digest_of
+from stream_app.protocol.records import Backfill, dump
 from tests.kafka import workers as kafka
 from tests.kafka.links import LinkedCluster
 from tests.kafka.live_app import fitted, judge, layout_of, verified, with_reader
@@ -39,11 +39,11 @@ from tests.kafka.workers import Workers, create_topic, wait_for
 
 SESSION_S = 2
 RESUME_S = 15
-# How soon a cluster gives up on a broker is Kafka's default here, as it is most of a pause.
-BROKER_SETTINGS = {
-    "log.cleaner.backoff.ms": 500,
+BROKER_SETTINGS = {"log.cleaner.backoff.ms": 500}
+KAFKA_TIMEOUTS = {
     "broker.heartbeat.interval.ms": 2000,
     "broker.session.timeout.ms": 9000,
+    "request.timeout.ms": 30_000,
 }
 EAGER_COMPACTION = {"cleanup_policy": "compact", "segment_ms": 2000, "min_cleanable_dirty_ratio": 0.01}
 EAGER_COMPACTION |= {"unclean_leader_election_enable": "false"}
@@ -159,8 +159,9 @@ class Run:
             self.restart(worker)
 
     def suspend(self, worker=None):
-        worker = worker or self.owner()
-        worker.process.send_signal(signal.SIGSTOP)
+        """A trapped worker stops itself. A signal from here could come first, and it would stop twice."""
+        if not worker:
+            (worker := self.owner()).process.send_signal(signal.SIGSTOP)
         self.wait_for_progress()  # so the session has timed out, and another worker has taken over
         wait_for(
             lambda: len(asyncio.run(members(self.layout))) < len(self.running), "the session to time out"
@@ -272,6 +273,7 @@ class Run:
         wait_for(lambda: self.check_alive() or with_reader(self.layout, passed), "intake to resume")
         self.wait_for_progress()
         self.pauses[how.name].append(round(time.monotonic() - began, 1))
+        print(f"{'':10}scoring resumed after {self.pauses[how.name][-1]} s", flush=True)
         if how == signal.SIGSTOP:
             node.process.send_signal(signal.SIGCONT)
         else:
@@ -402,12 +404,14 @@ def main():
         ("rate", 300),
     ):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--kafka-timeouts", action="store_true", help="Kafka's own, not the local cluster's")
     options = parser.parse_args()
+    settings = BROKER_SETTINGS | (KAFKA_TIMEOUTS if options.kafka_timeouts else {})
     logging.disable()  # our own clients complain at length while a broker restarts
     faults = schedule(options.faults, options.seed)
     with tempfile.TemporaryDirectory(prefix="hitherto-faults-") as name:
         folder = Path(name)
-        with LinkedCluster(folder / "kafka", settings=BROKER_SETTINGS) as cluster:
+        with LinkedCluster(folder / "kafka", settings=settings) as cluster:
             details = options.seed, options.shards, options.workers, options.rate
             report, judged, pauses = fault_run(cluster, folder, fitted(folder).first, faults, *details)
             print(f"\n{len(faults)} faults: {dict(Counter(faults))}\nverify: {report}\noracle: {judged}")

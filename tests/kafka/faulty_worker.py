@@ -12,10 +12,10 @@ import threading
 from contextvars import ContextVar
 
 from hitherto.cli import main
+from stream_app.kafka.producer import BatchProducer
+from stream_app.kafka.transactions import Transactions
 from stream_app.worker import changelog
-from stream_app.worker.overrides.producer import BatchProducer
 from stream_app.worker.overrides.store import TablePartition
-from stream_app.worker.transactions import Transactions
 
 trap = []
 current = ContextVar("outbox", default=None)

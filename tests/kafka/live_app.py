@@ -10,15 +10,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from stream_app.columns import STREAM, Text, decode, length
+from stream_app.batch.columns import STREAM, Text, decode, length
 from stream_app.control.verify import verify_app
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import Topics
 from stream_app.model import model_frame
-from stream_app.worker import journal
-from stream_app.worker.layout import JOURNAL, open_layout
-from stream_app.worker.library import Library
-from stream_app.worker.reader import Reader
+from stream_app.protocol import journal
+from stream_app.protocol.layout import JOURNAL, open_layout
+from stream_app.scoring.catalog import ModelCatalog
 from tests import oracle, shop
 from tests.kafka.workers import read_topic
 
@@ -81,7 +81,7 @@ def with_reader(layout, action):
 
 
 def verified(address, app, *paths):
-    return asyncio.run(verify_app(layout_of(address, app), Library(paths)))
+    return asyncio.run(verify_app(layout_of(address, app), ModelCatalog(paths)))
 
 
 def journal_entries(layout):

@@ -9,9 +9,9 @@ import pytest
 
 from stream_app.kafka.topics import Topic, ensure_topics
 from stream_app.observe.observer import Observer
-from stream_app.scorer import Scorer
+from stream_app.scoring.scorer import Scorer
+from stream_app.web.first_scores import FirstScores
 from stream_app.web.listener import Listener
-from stream_app.web.originals import Originals
 from stream_app.web.server import serve
 from tests import shop
 from tests.kafka.workers import Workers, create_topic, expire, produce, read_json
@@ -103,12 +103,12 @@ def test_a_missed_deadline_and_overload_are_quick_and_distinct(cluster, topics, 
 
 
 def test_the_search_for_a_first_score_reaches_far_back_but_has_an_end(cluster, topics, monkeypatch):
-    monkeypatch.setattr("stream_app.web.originals.MAX_RECORDS", 4000)
-    monkeypatch.setattr("stream_app.web.originals.GRACE_S", 0)
+    monkeypatch.setattr("stream_app.web.first_scores.MAX_RECORDS", 4000)
+    monkeypatch.setattr("stream_app.web.first_scores.GRACE_S", 0)
     create_topic(cluster.broker, topics["scores"])
     produce(cluster.broker, topics["scores"], [b'{"id":"%d","score":0}' % number for number in range(5000)])
 
     async def find(*ids):
-        return await asyncio.gather(*map(Originals(cluster, topics["scores"]).find, ids))
+        return await asyncio.gather(*map(FirstScores(cluster, topics["scores"]).find, ids))
 
     assert asyncio.run(find("1000", "999", "100")) == [b'{"id":"1000","score":0}', None, None]

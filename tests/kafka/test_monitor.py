@@ -9,16 +9,16 @@ import pytest
 from typer.testing import CliRunner
 
 from hitherto.cli import application
-from stream_app.columns import LABEL, OFFSET, PARTITION, TIME, length
+from hitherto.training.replay import read_events
+from hitherto.training.send import publish
+from stream_app.batch.columns import LABEL, OFFSET, PARTITION, TIME, length
 from stream_app.errors import CheckFailed, InputError
-from stream_app.kafka.clients import append, open_producer
+from stream_app.kafka.producer import append, open_producer
 from stream_app.kafka.topics import Topic, ensure_topics
 from stream_app.messages import encode_scores
-from stream_app.scorer import Scorer
+from stream_app.scoring.scorer import Scorer
 from tests import shop
 from tests.kafka.workers import produce
-from training.replay import read_events
-from training.send import publish
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from stream_app.errors import InputError
-from stream_app.kafka.clients import open_producer
 from stream_app.kafka.cluster import Cluster, ConnectionFailed
 from stream_app.kafka.local_broker import HOST, free_port, java
+from stream_app.kafka.producer import open_producer
 from stream_app.kafka.topics import Topic, checked_settings, ensure_topics
 from tests import shop
 from tests.kafka.workers import Workers, read_topic

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hitherto.cli import application
-from stream_app.scorer import Scorer
+from stream_app.scoring.scorer import Scorer
 from tests import shop
 from tests.kafka.workers import Workers, create_topic, read_json, read_topic
 

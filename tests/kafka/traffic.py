@@ -11,8 +11,8 @@ from itertools import count
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
-from stream_app.kafka.clients import open_producer
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.producer import open_producer
 from tests.shop import START
 
 PARTITIONS = 6

@@ -2,8 +2,8 @@ import doctest
 
 import pytest
 
-from stream_app.expressions import expression
 from stream_app.messages import template
+from stream_app.spec.expressions import expression
 
 
 @pytest.mark.parametrize("module", [expression, template])

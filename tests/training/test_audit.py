@@ -6,11 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 from hitherto.cli import application
-from stream_app.columns import Text
+from hitherto.training.audit.alone import restating
+from hitherto.training.audit.run import audit
+from hitherto.training.simulate import simulate
+from stream_app.batch.columns import Text
 from stream_app.spec import load_spec, parse_spec
-from training.audit.alone import restating
-from training.audit.run import audit
-from training.simulate import simulate
 
 BASE = """
 [events]

@@ -3,10 +3,10 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from stream_app.columns import concat
+from hitherto.training.audit.run import audit
+from hitherto.training.replay import replay
+from stream_app.batch.columns import concat
 from stream_app.spec import load_spec, parse_spec
-from training.audit.run import audit
-from training.replay import replay
 
 WINDOWS = (1, 7, 30)
 HISTORY = """

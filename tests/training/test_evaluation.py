@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from stream_app.columns import LABEL, LABEL_TIME, TIME
+from hitherto.training.dataset import DAY_US, SCORE, WEIGHT, thin
+from hitherto.training.evaluation.folds import Fitted
+from hitherto.training.evaluation.measures import Ranking, choose_thresholds, measure
+from hitherto.training.evaluation.splits import hold_out, time_folds
+from hitherto.training.pipeline import Recipe
+from stream_app.batch.columns import LABEL, LABEL_TIME, TIME
 from stream_app.model import Thresholds
 from stream_app.spec import parse_spec
 from stream_app.spec.decisions import Decisions
-from training.dataset import DAY_US, SCORE, WEIGHT, thin
-from training.evaluation.folds import Fitted
-from training.evaluation.measures import Ranking, choose_thresholds, measure
-from training.evaluation.splits import hold_out, time_folds
-from training.pipeline import Recipe
 
 
 def spec_of(events=""):

@@ -1,8 +1,8 @@
 import pytest
 
+from hitherto.training.audit.lineage import lineage
 from stream_app.errors import SpecError
 from stream_app.spec import parse_spec
-from training.audit.lineage import lineage
 
 
 def spec_with(name, delay=""):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from stream_app.columns import LABEL, Text
+from hitherto.training.pipeline import Recipe
+from stream_app.batch.columns import LABEL, Text
 from stream_app.errors import InputError
 from stream_app.model import model_frame
 from stream_app.spec import parse_spec
-from training.pipeline import Recipe
 
 FIELDS = """
 [events]

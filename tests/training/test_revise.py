@@ -8,14 +8,14 @@ import pytest
 from typer.testing import CliRunner
 
 from hitherto.cli import application
+from hitherto.training.report.files import NO_ALERTS
+from hitherto.training.report.revision import UNMEASURED, revise
+from hitherto.training.simulate import simulate
+from hitherto.training.train import train
 from stream_app.errors import InputError
 from stream_app.model import Model
 from stream_app.spec import parse_spec
 from tests.training.test_train import QUICK
-from training.report.files import NO_ALERTS
-from training.report.revision import UNMEASURED, revise
-from training.simulate import simulate
-from training.train import train
 
 FIXED = QUICK + "[decisions]\nreview = 0.0425\ndecline = 0.9\n"
 

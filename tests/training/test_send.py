@@ -3,12 +3,12 @@ import time
 
 import numpy as np
 
-from stream_app.columns import AT, STREAM, concat, length, take
+from hitherto.training.replay import read_events
+from hitherto.training.send import paced, slices
+from stream_app.batch.columns import AT, STREAM, concat, length, take
 from stream_app.engine import Engine
 from stream_app.spec import parse_spec
 from tests import shop
-from training.replay import read_events
-from training.send import paced, slices
 
 
 def test_letting_reports_overtake_within_a_slice_changes_no_feature():

@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from hitherto.training import simulate as module
+from hitherto.training.simulate import chunks, simulate
 from stream_app.errors import InputError
-from training import simulate as module
-from training.simulate import chunks, simulate
 
 
 @pytest.fixture(scope="module")

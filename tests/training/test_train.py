@@ -8,13 +8,13 @@ from sklearn.svm import LinearSVC
 from typer.testing import CliRunner
 
 from hitherto.cli import application
-from stream_app.columns import concat
+from hitherto.training.replay import replay
+from hitherto.training.simulate import simulate
+from hitherto.training.train import train
+from stream_app.batch.columns import concat
 from stream_app.errors import CheckFailed, InputError
 from stream_app.model import Model
 from stream_app.spec import parse_spec
-from training.replay import replay
-from training.simulate import simulate
-from training.train import train
 
 SPEC = """
 [events]

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_app.columns import LABEL, Column, Columns, Text
+from hitherto.training.audit.findings import Finding
+from hitherto.training.dataset import WEIGHT
+from stream_app.batch.columns import LABEL, Column, Columns, Text
 from stream_app.spec import FRAUDS, Spec
-from training.audit.findings import Finding
-from training.dataset import WEIGHT
 
 
 @dataclass(frozen=True)
-class Rule:
+class Telltale:
     condition: str
     recall: float
     false_rate: float  # the share of genuine rows that it flags
@@ -43,7 +43,7 @@ class Rule:
         return self.sure_recall >= min(max(0.45, 15 * self.false_rate), 0.65 + self.false_rate)
 
 
-def rules(column: Column, labels: np.ndarray, weights: np.ndarray | None = None) -> list[Rule]:
+def rules(column: Column, labels: np.ndarray, weights: np.ndarray | None = None) -> list[Telltale]:
     """The best conditions on a column, from the widest to the most precise. Labels are 0 or 1."""
     weights = np.ones(len(labels)) if weights is None else weights
     frauds, genuine = weights * labels, weights * (1 - labels)
@@ -71,7 +71,7 @@ def rules(column: Column, labels: np.ndarray, weights: np.ndarray | None = None)
         recall, false_rate = float(held_hits[chosen].sum()), float(held_misses[chosen].sum())
         if recall:
             precision = float(recall / (recall + odds * false_rate))
-            found.append(Rule(condition, recall, false_rate, precision, int(labels[~first].sum())))
+            found.append(Telltale(condition, recall, false_rate, precision, int(labels[~first].sum())))
     return found
 
 
@@ -107,7 +107,7 @@ def _best_run(gain: np.ndarray) -> slice:
     return slice(int(np.argmin(totals[: end + 1])), end)
 
 
-def restating(column: Column, labels: np.ndarray) -> Rule | None:
+def restating(column: Column, labels: np.ndarray) -> Telltale | None:
     """A condition on the column that all but equals the label, if any. Unknown labels are skipped."""
     known = ~np.isnan(labels)
     return next((rule for rule in rules(column[known], labels[known]) if rule.restates), None)
@@ -131,5 +131,5 @@ def check(spec: Spec, rows: Columns) -> list[Finding]:
     return findings
 
 
-def _merit(rule: Rule) -> float:
+def _merit(rule: Telltale) -> float:
     return rule.recall * rule.precision

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from stream_app.columns import LABEL, TIME, Columns, from_frame, take, to_frame
+from hitherto.training.audit.alone import rules
+from hitherto.training.audit.findings import Finding
+from hitherto.training.dataset import ACCOUNT, hashes
+from stream_app.batch.columns import LABEL, TIME, Columns, from_frame, take, to_frame
 from stream_app.spec import TEXT_KINDS, Spec
 from stream_app.spec.model import account_fields
-from training.audit.alone import rules
-from training.audit.findings import Finding
-from training.dataset import ACCOUNT, hashes
 
 MAX_ROWS = 150_000
 MAX_KEYS = 6

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from stream_app.columns import LABEL, Columns, length, take
-from training.audit.findings import Finding
-from training.dataset import ACCOUNT, SCORE, thin
-from training.evaluation.folds import Fitted, Fold
-from training.evaluation.measures import average_precision
-from training.evaluation.splits import Split, usable
-from training.pipeline import Recipe
+from hitherto.training.audit.findings import Finding
+from hitherto.training.dataset import ACCOUNT, SCORE, thin
+from hitherto.training.evaluation.folds import Fitted, Fold
+from hitherto.training.evaluation.measures import average_precision
+from hitherto.training.evaluation.splits import Split, usable
+from hitherto.training.pipeline import Recipe
+from stream_app.batch.columns import LABEL, Columns, length, take
 
 TOO_GOOD = 0.95
 PARTS = 3

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from stream_app.columns import LABEL, Columns, length
+from hitherto.training.audit import alone, reliance
+from hitherto.training.audit.findings import Finding
+from hitherto.training.audit.future import Lives
+from hitherto.training.audit.lineage import lineage
+from hitherto.training.dataset import Moment, collect, period, require_both_classes, require_trainable, thin
+from hitherto.training.evaluation.folds import Fold, mean_precision, run_folds
+from hitherto.training.evaluation.splits import time_folds
+from hitherto.training.files.conventions import Conventions
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.pipeline import Recipe
+from hitherto.training.progress import progress
+from hitherto.training.replay import References, Sources, replay_into
+from stream_app.batch.columns import LABEL, Columns, length
 from stream_app.spec import Spec
-from training.audit import alone, reliance
-from training.audit.findings import Finding
-from training.audit.future import Lives
-from training.audit.lineage import lineage
-from training.dataset import Moment, collect, period, require_both_classes, require_trainable, thin
-from training.evaluation.folds import Fold, mean_precision, run_folds
-from training.evaluation.splits import time_folds
-from training.files.conventions import Conventions
-from training.files.rejects import Rejects
-from training.pipeline import Recipe
-from training.progress import progress
-from training.replay import References, Sources, replay_into
 
 MIN_SAMPLE = 40_000
 

@@ -3,16 +3,14 @@
 from itertools import islice
 from pathlib import Path
 
+from hitherto.training.draft.choices import Options
+from hitherto.training.draft.roles import Roles, assign_roles
+from hitherto.training.draft.survey import SAMPLE_CHUNKS, survey
+from hitherto.training.draft.text import spec_text
+from hitherto.training.files.events import read_tables
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.files.sources import tables_in
 from stream_app.spec import TRANSACTIONS, parse_spec
-from training.draft.choices import Options
-from training.draft.roles import Roles, assign_roles
-from training.draft.survey import SAMPLE_CHUNKS, survey
-from training.draft.text import spec_text
-from training.files.events import read_tables
-from training.files.rejects import Rejects
-from training.files.sources import tables_in
-
-__all__ = ["Options", "draft"]
 
 
 def draft(source: Path, options: Options) -> tuple[str, Roles]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hitherto.training.draft.survey import Sampled
 from stream_app.errors import InputError, nearest
 from stream_app.spec.input import Input, simplified
-from training.draft.survey import Sampled
 
 
 @dataclass

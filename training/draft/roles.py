@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from stream_app.columns import Numbers, Text
+from hitherto.training.audit.alone import Telltale, restating
+from hitherto.training.draft.choices import Options, find, only, take
+from hitherto.training.draft.survey import EVENT_WORDS, MAX_CATEGORIES, Sampled, Survey
+from hitherto.training.draft.time import find_time, one_format
+from stream_app.batch.columns import Numbers, Text
 from stream_app.errors import InputError
 from stream_app.spec import Time
 from stream_app.spec.input import Input, simplified
-from stream_app.values.scalars import Labels
-from training.audit.alone import Rule, restating
-from training.draft.choices import Options, find, only, take
-from training.draft.survey import EVENT_WORDS, MAX_CATEGORIES, Sampled, Survey
-from training.draft.time import find_time, one_format
+from stream_app.values.scalars import LabelWords
 
 _LABEL_WORDS = {"fraud", "fraudulent", "isfraud", "label", "class", "target", "cbk", "chargeback"}
 _VERDICT_WORDS = {"flagged", "predicted", "prediction", "score", "suspected"}
@@ -118,7 +118,7 @@ def _label(columns: dict[str, Sampled], options: Options, roles: Roles) -> Numbe
 
 
 def _labels(texts: pl.Series, settings: Input) -> Numbers:
-    labels = Labels(settings)
+    labels = LabelWords(settings)
     meanings = {word: labels.get(word) for word in texts.drop_nulls().unique()}
     known = {word: _INVALID if meaning is None else meaning for word, meaning in meanings.items()}
     return texts.replace_strict(known, default=None, return_dtype=pl.Float64).to_numpy()
@@ -147,7 +147,7 @@ def _why_not(column: Sampled, times: Numbers, labels: Numbers | None) -> str:
     return ""
 
 
-def _copy_of_label(column: Sampled, labels: Numbers) -> Rule | None:
+def _copy_of_label(column: Sampled, labels: Numbers) -> Telltale | None:
     if column.kind in ("time", "id"):  # such as the date or id of a dispute, which only frauds have
         return restating(column.texts.is_null().cast(pl.Float64).to_numpy(), labels)
     return restating(Text(column.texts) if column.numbers is None else column.numbers, labels)

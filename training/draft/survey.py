@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_app.columns import Numbers
+from hitherto.training.files.conventions import decimal_mark
+from hitherto.training.files.dates import formats_that_fit, sample_of
+from hitherto.training.files.series import nulls, read_series, tidy
+from hitherto.training.files.sources import Table
+from hitherto.training.files.tables import Chunk, Raw, Wanted
+from stream_app.batch.columns import Numbers
 from stream_app.errors import InputError
 from stream_app.spec import Time
 from stream_app.spec.input import Input
-from stream_app.values.rule import Rule
+from stream_app.values.rule import FieldRule
 from stream_app.values.scalars import BOOLS, DAMAGED_ID, Missing
 from stream_app.values.times import times_from_text
-from training.files.conventions import decimal_mark
-from training.files.dates import formats_that_fit, sample_of
-from training.files.series import nulls, read_series, tidy
-from training.files.sources import Table
-from training.files.tables import Chunk, Raw, Wanted
 
 SAMPLE_CHUNKS = 16
 MAX_CATEGORIES = 200
@@ -85,7 +85,7 @@ def survey(tables: list[Table], settings: Input) -> Survey:
 
 def _texts(raw: Raw, missing: Missing) -> pl.Series:
     """Values that no field can hold are left out."""
-    rule, raw = Rule("", "text", True, missing), tidy(raw, missing)
+    rule, raw = FieldRule("", "text", True, missing), tidy(raw, missing)
     if isinstance(raw, list):
         texts: Any = rule.read(raw, {})
     elif raw.dtype == pl.Datetime:
@@ -154,7 +154,7 @@ def _is_number(column: Sampled, mark: str | None, dot_is_likely: bool) -> bool:
                 "add --decimal . or --decimal ,"
             ) from None
         numbers = np.asarray(
-            read_series(Rule(column.name, "number", True, Missing([]), found), column.texts, {})
+            read_series(FieldRule(column.name, "number", True, Missing([]), found), column.texts, {})
         )
     if np.isfinite(numbers).sum() < MOSTLY * len(column.present):
         return False

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from msgspec.structs import asdict
 
+from hitherto.training.draft.features import suggest
+from hitherto.training.draft.roles import Roles
+from hitherto.training.progress import printable
 from stream_app.spec import REPORTED_AT, Time
 from stream_app.spec.input import Input
 from stream_app.spec.spec import RESERVED
-from training.draft.features import suggest
-from training.draft.roles import Roles
-from training.progress import printable
 
 _RESERVED = {*RESERVED, REPORTED_AT}
 

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from stream_app.columns import Numbers
+from hitherto.training.draft.choices import Options, only, take
+from hitherto.training.draft.survey import EVENT_WORDS, MOSTLY, Sampled
+from hitherto.training.files.dates import SERIAL_DAYS, date_format, formats_that_fit
+from stream_app.batch.columns import Numbers
 from stream_app.errors import InputError
 from stream_app.spec import Duration, Time, load_spec
 from stream_app.spec.input import simplified
 from stream_app.values.times import times_from_text
-from training.draft.choices import Options, only, take
-from training.draft.survey import EVENT_WORDS, MOSTLY, Sampled
-from training.files.dates import SERIAL_DAYS, date_format, formats_that_fit
 
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "dt", "epoch", "step", "at"}
 _CALENDAR = ["year", "month", "day", "hour", "minute", "second"]

@@ -7,14 +7,14 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from stream_app.columns import LABEL, Columns, take
+from hitherto.training.dataset import SCORE, weights_of
+from hitherto.training.evaluation.measures import average_precision
+from hitherto.training.evaluation.splits import Split
+from hitherto.training.pipeline import Recipe, configure
+from hitherto.training.progress import progress
+from stream_app.batch.columns import LABEL, Columns, take
 from stream_app.errors import SpecError
 from stream_app.model.compiler import compile_pipeline
-from training.dataset import SCORE, weights_of
-from training.evaluation.measures import average_precision
-from training.evaluation.splits import Split
-from training.pipeline import Recipe, configure
-from training.progress import progress
 
 SEARCH_SPACES: dict[type, dict[str, list[float]]] = {
     HistGradientBoostingClassifier: {

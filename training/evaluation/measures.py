@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_app.columns import LABEL, TIME, Columns
+from hitherto.training.dataset import AMOUNT, DAY_US, SCORE, weights_of
+from stream_app.batch.columns import LABEL, TIME, Columns
 from stream_app.model import Thresholds
 from stream_app.spec.decisions import Decisions
-from training.dataset import AMOUNT, DAY_US, SCORE, weights_of
 
 TABLE_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 SCORE_EDGES = np.array([0, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 1])

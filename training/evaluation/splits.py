@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from stream_app.columns import LABEL, LABEL_TIME, TIME, Columns
+from stream_app.batch.columns import LABEL, LABEL_TIME, TIME, Columns
 from stream_app.errors import InputError
 from stream_app.spec import Spec
 

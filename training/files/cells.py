@@ -6,8 +6,8 @@ import polars as pl
 from numpy import uint64
 from numpy.typing import NDArray
 
-from stream_app.jit import copy_bytes, kernel
-from stream_app.packed import Bytes
+from stream_app.batch.jit import copy_bytes, kernel
+from stream_app.batch.packed import Bytes
 
 _NEWLINE, _RETURN, _SPACE, _QUOTE, _MINUS, _DOT, _ZERO = b'\n\r "-.0'
 _SKIPPED, _NUMBER, _TEXT = range(3)

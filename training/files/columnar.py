@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hitherto.training.files.footer import special_types
+from hitherto.training.files.tables import CHUNK_ROWS, Chunk, Raw, Wanted, typed
 from stream_app.errors import InputError
 from stream_app.values.names import with_nested
-from training.files.footer import special_types
-from training.files.tables import CHUNK_ROWS, Chunk, Raw, Wanted, typed
 
 _PARQUET_SLICE_ROWS = 8 * CHUNK_ROWS  # a slice decodes the row groups it touches, so small ones repeat work
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_app.columns import LABEL, LABEL_TIME, TIME, Text
+from hitherto.training.files.conventions import Conventions, decimal_mark, refuse_stray_dots
+from hitherto.training.files.dates import date_format
+from hitherto.training.files.order import ORDER
+from hitherto.training.files.series import nulls, read_series, tidy
+from hitherto.training.files.tables import Chunk, Column, Raw, Wanted, mapping_advice, typed
+from stream_app.batch.columns import LABEL, LABEL_TIME, TIME, Columns, Text, take
 from stream_app.spec import TRANSACTIONS, Spec
 from stream_app.values.events import EventReader
-from stream_app.values.rule import MISSING, Problems, Rule
-from training.files.conventions import Conventions, decimal_mark, refuse_stray_dots
-from training.files.dates import date_format
-from training.files.order import ORDER
-from training.files.series import nulls, read_series, tidy
-from training.files.tables import Chunk, Column, Raw, Wanted, mapping_advice, typed
+from stream_app.values.rule import MISSING, FieldRule, Problems
 
-LINE = "_line"
+FILE, LINE = "_file", "_line"  # where a row came from: an index into the tables, and its line there
 
 
 class Converter(EventReader):
@@ -48,7 +48,7 @@ class Converter(EventReader):
                 columns[name] = Column(self.names.sources[name], required, other.numeric and numeric)
         return Wanted(columns, self.names)
 
-    def convert(self, chunk: Chunk) -> tuple[pl.DataFrame, list[tuple[int, str]]]:
+    def convert(self, chunk: Chunk) -> tuple[Columns, list[tuple[int, str]]]:
         """The valid rows, and the line and first problem of each of the others."""
         self._chunk, self._lines = chunk, pl.Series(chunk.lines)
         found = {n: raw if chunk.delimiter else tidy(raw, self._missing) for n, raw in chunk.columns.items()}
@@ -57,10 +57,9 @@ class Converter(EventReader):
             del columns[LABEL]
         if (received := columns.get(ORDER)) is not None:
             columns[ORDER] = np.where(np.isnan(received), columns[TIME], received)
-        columns = {name: c.to_series() if isinstance(c, Text) else c for name, c in columns.items()}
-        frame = pl.DataFrame({**columns, ORDER: columns.get(ORDER, columns[TIME]), LINE: self._lines})
+        columns |= {ORDER: columns.get(ORDER, columns[TIME]), LINE: chunk.lines.astype(np.float64)}
         if invalid:
-            frame = frame[np.delete(np.arange(frame.height), list(invalid))]
+            columns = take(columns, np.delete(np.arange(len(chunk.lines)), list(invalid)))
         for name, spellings in self.names.met.items():
             for spelling in spellings:
                 self._conventions.add(
@@ -72,9 +71,9 @@ class Converter(EventReader):
             if name not in found
         }
         reasons = [(int(chunk.lines[row]), why + advice.get(why, "")) for row, (why, _) in invalid.items()]
-        return frame, sorted(reasons + chunk.unreadable)
+        return columns, sorted(reasons + chunk.unreadable)
 
-    def _column(self, rule: Rule, raw: Raw | None, size: int, problems: Problems) -> Any:
+    def _column(self, rule: FieldRule, raw: Raw | None, size: int, problems: Problems) -> Any:
         raw = nulls(size) if raw is None else raw
         if rule.kind == "number" and rule.name in self._open_marks:
             self._settle_mark(rule, self._evidence(raw))
@@ -99,7 +98,7 @@ class Converter(EventReader):
             raw = tidy(typed([value if type(value) is str else None for value in raw]), self._missing)
         return raw if isinstance(raw, pl.Series) else nulls(len(raw))
 
-    def _settle_mark(self, rule: Rule, cells: pl.Series) -> None:
+    def _settle_mark(self, rule: FieldRule, cells: pl.Series) -> None:
         needed = self._chunk.delimiter == ";"
         if cells.dtype == pl.String:
             rule.mark = rule.mark or decimal_mark(rule.name, cells, self._lines, dot_is_likely=not needed)
@@ -109,7 +108,7 @@ class Converter(EventReader):
         if rule.mark:
             self._conventions.add(self._stream, "decimals", rule.name, rule.mark, needed)
 
-    def _settle_format(self, rule: Rule, values: pl.Series) -> None:
+    def _settle_format(self, rule: FieldRule, values: pl.Series) -> None:
         if rule.time and values.null_count() < len(values):
             self._open_times.remove(rule)
             rule.format = date_format(rule.time, values, self._lines)

@@ -17,13 +17,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hitherto.training.files.blocks import ENCODING_ADVICE
+from hitherto.training.files.cells import regular_lines, split_plain
+from hitherto.training.files.series import without_missing
+from hitherto.training.files.tables import Chunk, Wanted
 from stream_app.errors import InputError
 from stream_app.spec.input import Input
 from stream_app.values.scalars import BLANKS, Missing
-from training.files.blocks import ENCODING_ADVICE
-from training.files.cells import regular_lines, split_plain
-from training.files.series import without_missing
-from training.files.tables import Chunk, Wanted
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 50

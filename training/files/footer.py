@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from stream_app.batch.packed import read_varint, read_zigzag
+
 # Field numbers and codes of parquet.thrift.
 _SCHEMA, _PHYSICAL, _NAME, _CHILDREN, _CONVERTED, _PRECISION, _LOGICAL = 2, 1, 4, 5, 6, 8, 10
 _PHYSICAL_TYPES = {3: "INT96"}
@@ -42,7 +44,7 @@ def _fields(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
     """A struct in Thrift's compact protocol."""
     number = 0
     while head := file.read(1)[0]:
-        number = number + (head >> 4) if head >> 4 else _integer(file)
+        number = number + (head >> 4) if head >> 4 else read_zigzag(file)
         yield number, _value(file, head & 15)
 
 
@@ -53,20 +55,10 @@ def _value(file: IO[bytes], kind: int) -> Any:
         case 3:
             return file.read(1)
         case 4 | 5 | 6:
-            return _integer(file)
+            return read_zigzag(file)
         case 8:
-            return file.read(_varint(file))
+            return file.read(read_varint(file))
         case 9:
             size, kind = divmod(file.read(1)[0], 16)
-            return [_value(file, kind) for _ in range(_varint(file) if size == 15 else size)]
+            return [_value(file, kind) for _ in range(read_varint(file) if size == 15 else size)]
     return dict(_fields(file))
-
-
-def _varint(file: IO[bytes]) -> int:
-    byte = file.read(1)[0]
-    return byte if byte < 128 else byte - 128 + 128 * _varint(file)
-
-
-def _integer(file: IO[bytes]) -> int:
-    half, negative = divmod(_varint(file), 2)
-    return ~half if negative else half

@@ -7,12 +7,12 @@ from itertools import islice
 import msgspec
 import numpy as np
 
+from hitherto.training.files.blocks import ENCODING_ADVICE
+from hitherto.training.files.tables import MAX_COLUMNS, Chunk, Wanted, typed
 from stream_app.errors import InputError
-from stream_app.messages.layout import Found, Layout
+from stream_app.messages.finder import FieldFinder, Found
 from stream_app.messages.records import Reject, parse
 from stream_app.values.names import by_key, with_nested
-from training.files.blocks import ENCODING_ADVICE
-from training.files.tables import MAX_COLUMNS, Chunk, Wanted, typed
 
 _decode = msgspec.json.Decoder(dict).decode
 _FIRST_LINES = 100
@@ -20,7 +20,7 @@ _FIRST_LINES = 100
 
 def read_json_lines(blocks: Iterator[bytes], wanted: Wanted, as_messages: bool = False) -> Iterator[Chunk]:
     """`as_messages` takes every line for a record of its own, whatever the first ones look like."""
-    find = Layout(wanted.names).in_payloads if wanted.names else _every_key
+    find = FieldFinder(wanted.names).in_payloads if wanted.names else _every_key
     start = 1
     for block in blocks:
         if start == 1:

@@ -1,15 +1,18 @@
-"""Putting frames of events in order, stably, in bounded memory."""
+"""Putting batches of events in order, stably, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
+import numpy as np
 import polars as pl
 
+from hitherto.training.files.tables import CHUNK_ROWS
+from stream_app.batch.columns import Columns, concat, from_frame, length, pieces, take, to_frame
 from stream_app.errors import InputError
-from training.files.tables import CHUNK_ROWS
 
 ORDER = "_order"
 MEMORY_BYTES = 1 << 28  # what a sort holds before it spills; sorting that much takes about twice as much
@@ -20,25 +23,25 @@ class OutOfOrder(Exception):
     """Input that was hoped to be sorted is not."""
 
 
-def presorted(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Pass frames on for as long as they are in order."""
+def presorted(batches: Iterable[Columns]) -> Iterator[Columns]:
+    """Pass batches on for as long as they are in order."""
     newest = float("-inf")
-    for frame in frames:
-        if frame[ORDER][0] < newest or not frame[ORDER].is_sorted():
+    for batch in batches:
+        if batch[ORDER][0] < newest or not _ascends(batch):
             raise OutOfOrder
-        newest = frame[ORDER][-1]
-        yield frame
+        newest = batch[ORDER][-1]
+        yield batch
 
 
-def sort(frames: Iterable[pl.DataFrame], cleanup: ExitStack) -> tuple[Iterator[pl.DataFrame], int]:
-    """Read every frame now; return the rows in order and their count. `cleanup` owns temporary files."""
+def sort(batches: Iterable[Columns], cleanup: ExitStack) -> tuple[Iterator[Columns], int]:
+    """Read every batch now; return the rows in order and their count. `cleanup` owns temporary files."""
     runs: list[list[Path]] = []
-    held: list[pl.DataFrame] = []
+    held: list[Columns] = []
     rows, size, newest, folder = 0, 0, float("inf"), None
-    for frame in frames:
-        held.append(frame)
-        rows += frame.height
-        size += int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+    for batch in batches:
+        held.append(batch)
+        rows += length(batch)
+        size += sum(column.nbytes for column in batch.values())
         if size > MEMORY_BYTES:
             folder = folder or Path(cleanup.enter_context(TemporaryDirectory(prefix="hitherto-sort-")))
             for piece in _sorted(held, _SPILLED_ROWS):
@@ -50,63 +53,66 @@ def sort(frames: Iterable[pl.DataFrame], cleanup: ExitStack) -> tuple[Iterator[p
     return rebatch(merge([*(map(_restore, run) for run in runs), _sorted(held, CHUNK_ROWS)])), rows
 
 
-def merge(streams: Sequence[Iterator[pl.DataFrame]]) -> Iterator[pl.DataFrame]:
-    """Merge sorted streams of non-empty frames. Among equals, an earlier stream comes first."""
+def merge(streams: Sequence[Iterator[Columns]]) -> Iterator[Columns]:
+    """Merge sorted streams of non-empty batches. Among equals, an earlier stream comes first."""
     heads = {place: head for place, stream in enumerate(streams) if (head := next(stream, None)) is not None}
     while heads:
         # Nothing still unread can come before the end of the head that ends first.
         bound, first = min((head[ORDER][-1], place) for place, head in heads.items())
         parts = []
         for place, head in heads.items():
-            count = head[ORDER].search_sorted(bound, "right" if place <= first else "left")
-            if count:
-                parts.append(head[:count])
-                heads[place] = head[count:]
-        yield interleave(parts)
+            part, heads[place] = split(head, bound, "right" if place <= first else "left")
+            parts.append(part)
+        yield interleave(list(filter(length, parts)))
         if (head := next(streams[first], None)) is None:
             del heads[first]
         else:
             heads[first] = head
 
 
-def interleave(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """All rows in order. Among equals, an earlier frame comes first."""
-    rows = _stack(frames)
-    return rows if rows[ORDER].is_sorted() else rows.sort(ORDER, maintain_order=True)
+def interleave(batches: Sequence[Columns]) -> Columns:
+    """All rows in order. Among equals, an earlier batch comes first."""
+    rows = concat(batches)
+    return rows if _ascends(rows) else take(rows, np.argsort(rows[ORDER], kind="stable"))
 
 
-def rebatch(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Join small frames and cut large ones."""
-    held: list[pl.DataFrame] = []
-    for frame in frames:
-        held.append(frame)
-        if (rows := sum(map(len, held))) >= CHUNK_ROWS // 4:
-            yield from _stack(held).iter_slices(ceil(rows / ceil(rows / CHUNK_ROWS)))
+def split(batch: Columns, at: float, side: Literal["left", "right"]) -> tuple[Columns, Columns]:
+    count = batch[ORDER].searchsorted(at, side)
+    return take(batch, slice(count)), take(batch, slice(count, None))
+
+
+def rebatch(batches: Iterable[Columns]) -> Iterator[Columns]:
+    """Join small batches and cut large ones."""
+    held: list[Columns] = []
+    for batch in batches:
+        held.append(batch)
+        if (rows := sum(map(length, held))) >= CHUNK_ROWS // 4:
+            yield from pieces(concat(held), ceil(rows / ceil(rows / CHUNK_ROWS)))
             held = []
     if held:
-        yield _stack(held)
+        yield concat(held)
 
 
-def _stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal")
+def _ascends(batch: Columns) -> bool:
+    return bool((batch[ORDER][1:] >= batch[ORDER][:-1]).all())
 
 
-def _sorted(frames: list[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
-    if frames:
-        rows = interleave(frames)
-        frames.clear()
-        yield from rows.iter_slices(size)
+def _sorted(batches: list[Columns], size: int) -> Iterator[Columns]:
+    if batches:
+        rows = interleave(batches)
+        batches.clear()
+        yield from pieces(rows, size)
 
 
-def _spill(piece: pl.DataFrame, path: Path) -> Path:
+def _spill(piece: Columns, path: Path) -> Path:
     try:
-        piece.write_ipc(path)
+        to_frame(piece, {}).write_ipc(path)
     except (OSError, pl.exceptions.ComputeError) as error:
         raise InputError(f"cannot sort in {path.parent}: {error}; set TMPDIR to a disk with room") from None
     return path
 
 
-def _restore(path: Path) -> pl.DataFrame:
-    piece = pl.read_ipc(path.read_bytes())
+def _restore(path: Path) -> Columns:
+    piece = from_frame(pl.read_ipc(path.read_bytes()))
     path.unlink()
     return piece

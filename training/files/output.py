@@ -15,8 +15,8 @@ from typing import IO, cast
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from hitherto.training.files.formats import STANDARD_STREAM, Format, format_of
 from stream_app.errors import InputError
-from training.files.formats import STANDARD_STREAM, Format, format_of
 
 _ROW_GROUP_ROWS = 1 << 16
 _WAITING_FRAMES = 3

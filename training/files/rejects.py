@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Self
 
+from hitherto.training.files.formats import STANDARD_STREAM
+from hitherto.training.files.output import atomic
+from hitherto.training.progress import printable
 from stream_app.errors import InputError
 from stream_app.values.events import GOT
-from training.files.formats import STANDARD_STREAM
-from training.files.output import atomic
-from training.progress import printable
 
 REJECTS_SUFFIX = ".rejects.jsonl"
 

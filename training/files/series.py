@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stream_app.columns import Column, Numbers, Text
+from hitherto.training.files.tables import Raw
+from stream_app.batch.columns import Column, Numbers, Text
 from stream_app.errors import InputError
 from stream_app.spec import TEXT_KINDS
-from stream_app.values.rule import MISSING, Problems, Rule, has_blanks
+from stream_app.values.rule import MISSING, FieldRule, Problems, has_blanks
 from stream_app.values.scalars import BLANKS, DAMAGED_ID, MAX_KEY_BYTES, WHOLE_FLOAT, Missing
 from stream_app.values.times import times_from_numbers, times_from_text, times_from_timestamps
-from training.files.tables import Raw
 
 _SCALARS = (pl.String, pl.Boolean, pl.Date, pl.Time)
 
@@ -50,7 +50,7 @@ def nulls(size: int) -> pl.Series:
     return pl.repeat(None, size, dtype=pl.String, eager=True)
 
 
-def read_series(rule: Rule, raw: pl.Series, problems: Problems) -> Column:
+def read_series(rule: FieldRule, raw: pl.Series, problems: Problems) -> Column:
     """What `rule.read` gives for the values of a tidy series."""
     if not (raw.dtype.is_numeric() or raw.dtype in _SCALARS or (rule.time and raw.dtype == pl.Datetime)):
         raise InputError(f"{rule.name}: a column of type {raw.dtype} cannot be read as {rule.kind}")
@@ -71,7 +71,7 @@ def read_series(rule: Rule, raw: pl.Series, problems: Problems) -> Column:
     return numbers
 
 
-def _texts(rule: Rule, raw: pl.Series) -> tuple[pl.Series, np.ndarray]:
+def _texts(rule: FieldRule, raw: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The column, and the rows that are not plain."""
     if raw.dtype != pl.String and not raw.dtype.is_integer():
         return nulls(len(raw)), raw.is_not_null().arg_true().to_numpy()
@@ -83,7 +83,7 @@ def _texts(rule: Rule, raw: pl.Series) -> tuple[pl.Series, np.ndarray]:
     return raw.cast(pl.String), np.arange(0)
 
 
-def _numbers(rule: Rule, raw: pl.Series) -> Numbers:
+def _numbers(rule: FieldRule, raw: pl.Series) -> Numbers:
     """NaN where a value is not plain."""
     if rule.kind == "number" and raw.dtype == pl.String and rule.mark == ",":
         raw = _without(raw, raw.str.contains(".", literal=True)).str.replace(",", ".", literal=True)
@@ -99,7 +99,7 @@ def _numbers(rule: Rule, raw: pl.Series) -> Numbers:
     return numbers
 
 
-def _times(rule: Rule, raw: pl.Series) -> Numbers:
+def _times(rule: FieldRule, raw: pl.Series) -> Numbers:
     assert rule.time
     if raw.dtype in (pl.Datetime, pl.Date):
         return times_from_timestamps(raw, rule.time)
@@ -115,7 +115,7 @@ def _floats(raw: pl.Series) -> Numbers:
     return exact.cast(pl.Float64, strict=False).to_numpy() + 0.0
 
 
-def _by_rule(rule: Rule, raw: pl.Series, rows: np.ndarray, problems: Problems) -> Any:
+def _by_rule(rule: FieldRule, raw: pl.Series, rows: np.ndarray, problems: Problems) -> Any:
     """Each different value is read once. A narrow float keeps its type, which says how exact it is."""
     values = list(raw[rows].to_numpy()) if raw.dtype in (pl.Float32, pl.Float16) else raw[rows].to_list()
     distinct = {value: place for place, value in enumerate(dict.fromkeys(values))}

@@ -13,15 +13,15 @@ from typing import IO, Any, NamedTuple, TypeAlias, cast
 
 import polars as pl
 
+from hitherto.training.files.blocks import read_blocks
+from hitherto.training.files.columnar import read_pandas, read_parquet, read_polars
+from hitherto.training.files.delimited import read_delimited
+from hitherto.training.files.formats import STANDARD_STREAM, format_of, known_format
+from hitherto.training.files.json_lines import read_json_lines
+from hitherto.training.files.rejects import REJECTS_SUFFIX
+from hitherto.training.files.tables import Chunk, Wanted
 from stream_app.errors import InputError
 from stream_app.spec.input import Input
-from training.files.blocks import read_blocks
-from training.files.columnar import read_pandas, read_parquet, read_polars
-from training.files.delimited import read_delimited
-from training.files.formats import STANDARD_STREAM, format_of, known_format
-from training.files.json_lines import read_json_lines
-from training.files.rejects import REJECTS_SUFFIX
-from training.files.tables import Chunk, Wanted
 
 Source: TypeAlias = Any  # a path to a file or folder, `-`, or a pandas or Polars frame
 

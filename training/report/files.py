@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.columns import LABEL, Columns
-from training.dataset import AMOUNT, SCORE, WEIGHT
-from training.report.page import alert_point, render
+from hitherto.training.dataset import AMOUNT, SCORE, WEIGHT
+from hitherto.training.report.page import alert_point, render
+from stream_app.batch.columns import LABEL, Columns
 
 METRICS, PAGE, SCORES = "metrics.json", "report.html", "evaluation.npz"
 NO_ALERTS = "No threshold meets [decisions] on the validation rows, so no score raises an alert."

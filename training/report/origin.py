@@ -4,10 +4,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from hitherto.training.files.sources import tables_in
+from hitherto.training.progress import printable
+from hitherto.training.replay import References, Sources
 from stream_app.spec import Spec
-from training.files.sources import tables_in
-from training.progress import printable
-from training.replay import References, Sources
 
 
 def spec_identity(spec: Spec, name: str | None) -> dict[str, str | None]:

@@ -23,7 +23,7 @@ def alert_point(part: dict[str, Any]) -> dict[str, Any]:
 
 def render(metrics: dict[str, Any]) -> str:
     environment = Environment(
-        loader=PackageLoader("training.report", "."),
+        loader=PackageLoader(__name__, "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -6,13 +6,21 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+from hitherto.training.evaluation.measures import operating_point
+from hitherto.training.report.files import (
+    METRICS,
+    NO_ALERTS,
+    PAGE,
+    SCORES,
+    headline,
+    report_files,
+    unpack_scores,
+)
+from hitherto.training.report.origin import spec_identity
 from stream_app.errors import InputError
 from stream_app.model import Model, Thresholds, read_manifest, revise_model
 from stream_app.model.folder import other_files
 from stream_app.spec import Spec
-from training.evaluation.measures import operating_point
-from training.report.files import METRICS, NO_ALERTS, PAGE, SCORES, headline, report_files, unpack_scores
-from training.report.origin import spec_identity
 
 UNMEASURED = (
     "Thresholds marked n/a were not measured: the model that this one revises kept no scores. "

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from training.report.page import FOLD_KINDS, figure
+from hitherto.training.report.page import FOLD_KINDS, figure
 
 if TYPE_CHECKING:
-    from training.audit.run import Audit
+    from hitherto.training.audit.run import Audit
 
 
 def finding_lines(audit: "Audit") -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Every use of Faust's and aiokafka's internals. Both are pinned, and each behaviour relied on has a test."""
+"""Every use of Faust's internals. It is pinned, and each behaviour relied on has a test."""
 
 import logging
 

@@ -10,22 +10,18 @@ from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 from typing import Any
 
-import aiokafka
 import faust
-from aiokafka.protocol.commit import OffsetCommitRequest
+from aiokafka.errors import ConsumerStoppedError, KafkaError
 from faust.app.base import BootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
 
-from stream_app.kafka.client import Client
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.group import GroupMember
+from stream_app.protocol.records import Offsets
 from stream_app.worker.overrides import FAUST_LOG
 from stream_app.worker.overrides.store import BatchStore, BatchTable
-from stream_app.worker.records import Offsets
-
-REBALANCE_TIMEOUT_S = 30
-HEARTBEATS_PER_SESSION = 8
 
 
 class MembershipThread(driver.AIOKafkaConsumerThread):
@@ -33,31 +29,10 @@ class MembershipThread(driver.AIOKafkaConsumerThread):
 
     logger = FAUST_LOG
 
-    def _create_worker_consumer(self, transport: Any) -> aiokafka.AIOKafkaConsumer:
+    def _create_worker_consumer(self, transport: Any) -> GroupMember:
         app: Any = self.app
-        conf = app.conf
-        consumer = aiokafka.AIOKafkaConsumer(
-            **app.cluster.client_options() | {"request_timeout_ms": (REBALANCE_TIMEOUT_S + 10) * 1000},
-            client_id=conf.broker_client_id,
-            group_id=conf.id,
-            partition_assignment_strategy=[app.assignor],
-            enable_auto_commit=False,
-            session_timeout_ms=int(conf.broker_session_timeout * 1000),
-            heartbeat_interval_ms=int(conf.broker_session_timeout * 1000 / HEARTBEATS_PER_SESSION),
-            rebalance_timeout_ms=REBALANCE_TIMEOUT_S * 1000,
-        )
-        Client.adopt(consumer._client, app.cluster)
-        return consumer
-
-    async def commit_offsets(self, offsets: Offsets) -> bool:
-        """aiokafka would commit only assigned partitions, and would take a refusal as a reason to rejoin."""
-        group: Any = self._ensure_consumer()._coordinator
-        if group.coordinator_id is None:
-            return False
-        topics = [(topic, [(*place, "") for place in places.items()]) for topic, places in offsets.items()]
-        request = OffsetCommitRequest(group.group_id, group.generation, group.member_id, -1, topics)
-        response = await group._client.send(group.coordinator_id, request)
-        return not any(code for _, partitions in response.topics for _, code in partitions)
+        name, session_s = app.conf.broker_client_id, app.conf.broker_session_timeout
+        return GroupMember(app.cluster, app.conf.id, name, app.assignor, session_s)
 
     async def on_partitions_assigned(self, assigned: Any, generation_id: int = 0) -> None:
         consumer = self._ensure_consumer()
@@ -71,9 +46,9 @@ class MembershipThread(driver.AIOKafkaConsumerThread):
         while not self.should_stop:
             try:
                 await self._ensure_consumer().getmany(timeout_ms=1000)
-            except aiokafka.errors.ConsumerStoppedError:
+            except ConsumerStoppedError:
                 return
-            except aiokafka.errors.KafkaError as error:
+            except KafkaError as error:
                 if not error.retriable:
                     self.parent_loop.call_soon_threadsafe(app.on_group_error, error)
                     return
@@ -166,10 +141,9 @@ class App(faust.App):
         """For Kafka's lag tools alone; nothing reads them back. Returns whether Kafka took them."""
         thread: Any = self.consumer._thread  # type: ignore[attr-defined]
         try:
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(thread.commit_offsets(offsets), thread.thread_loop)
-            )
-        except aiokafka.errors.KafkaError:
+            commit = thread._ensure_consumer().commit_any(offsets)
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(commit, thread.thread_loop))
+        except KafkaError:
             return False
 
     def _new_transport(self) -> MembershipTransport:

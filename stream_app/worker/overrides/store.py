@@ -17,9 +17,9 @@ from aiokafka import TopicPartition
 from faust.stores import rocksdb
 
 from stream_app.errors import StateDamaged
-from stream_app.rocks import RocksStore
+from stream_app.protocol.records import FORMAT, OWN_PREFIX
+from stream_app.storage.rocks import RocksStore
 from stream_app.worker.overrides import FAUST_LOG
-from stream_app.worker.records import FORMAT, OWN_PREFIX
 
 SYNCED, ORIGIN = OWN_PREFIX + b"synced", OWN_PREFIX + b"origin"
 _SYNCED = struct.Struct("<Bqd")  # format version, the next changelog offset, and when it was reached

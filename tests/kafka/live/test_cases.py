@@ -9,12 +9,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from stream_app.kafka.topics import Topics
-from stream_app.messages import original_payload
 from stream_app.model import Thresholds, save_model
 from tests import shop
 from tests.kafka.faulty_model import CURSED_AMOUNT, refuse_the_cursed
 from tests.kafka.live_app import verified
 from tests.kafka.workers import Workers, produce, read_topic, wait_for
+from tests.rejects import original_payload
 
 HISTORY = {
     "count_30d": 'agg = "count"\nwindow = "30d"',

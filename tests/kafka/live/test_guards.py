@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from stream_app.errors import CheckFailed, InputError
-from stream_app.worker.founding import create_layout
+from stream_app.protocol.founding import create_layout
 from tests import shop
 from tests.hitherto.test_one_meaning import LATER, PAST, train
 from tests.kafka.workers import create_topic, expire, produce, read_json

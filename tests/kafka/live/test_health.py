@@ -10,22 +10,22 @@ import msgspec
 import pytest
 from aiokafka import AIOKafkaProducer
 
-from stream_app.columns import take
+from hitherto.training.replay import read_events
+from stream_app.batch.columns import take
 from stream_app.control.status import status_of
 from stream_app.errors import CheckFailed, InputError
-from stream_app.kafka.clients import append, open_producer
+from stream_app.kafka.producer import append, open_producer
+from stream_app.kafka.reader import Reader
 from stream_app.observe.flow import FlowMeter
 from stream_app.observe.health import Facts, problems_of
 from stream_app.observe.recent import Sampler
-from stream_app.worker.founding import create_layout
-from stream_app.worker.layout import INTAKE
-from stream_app.worker.reader import Reader
-from stream_app.worker.records import POSITION_KEY, Position, Serving, dump
+from stream_app.protocol.founding import create_layout
+from stream_app.protocol.layout import INTAKE
+from stream_app.protocol.records import POSITION_KEY, Position, Serving, dump
 from tests import shop
 from tests.kafka.live_app import layout_of, with_reader
 from tests.kafka.workers import Workers, create_topic, produce, read_json, wait_for
 from tests.web_client import call, metrics
-from training.replay import read_events
 
 
 def payments(first, count, **changes):
@@ -118,7 +118,7 @@ def test_input_behind_an_unfinished_backfill_is_counted_although_it_was_never_re
     shop.payments(100).write_parquet("history.parquet")
     shop.accounts().write_parquet("accounts.parquet")
     load = "backfill", "history.parquet", "--reference", "accounts=accounts.parquet"
-    monkeypatch.setattr("training.replay.read_events", interrupted)
+    monkeypatch.setattr("hitherto.training.replay.read_events", interrupted)
     with pytest.raises(InputError, match="interrupted"):
         hitherto(*load, "--model", models.first.path, *workers.options)
     for role in "transactions", "accounts":
@@ -166,8 +166,9 @@ def test_open_transactions_and_bad_traffic_are_named_and_pass(
     assert "channel is missing in 200" in shown(worker, {"input_missing"}, ready=True)[0]
     assert status(workers).codes == []
 
-    produce(broker, topic, payments(2000, 200, at="2026-02-26T00:00:00Z"))
-    wait_for(lambda: status(workers).codes == ["mostly_late"], "the late scores")
+    on_time = [shop.payment(2000 + n, customer=f"c{n}", merchant=f"m{n}") for n in range(300)]
+    produce(broker, topic, on_time + payments(3000, 200, at="2026-02-27T12:00:00Z"))
+    wait_for(lambda: status(workers).codes == ["mostly_late"], "the late scores", 30)
 
 
 def test_a_hung_worker_is_reported_by_status_and_by_the_other_worker(
@@ -240,7 +241,7 @@ def test_a_field_that_only_history_reads_is_missed(broker, topics, layout, model
 
     def alarms(reached):
         offsets = {topics["transactions"]: {0: reached}}
-        recent = with_reader(layout, lambda r: Sampler(r, topics, layout.counts).look(offsets, model))
+        recent = with_reader(layout, lambda r: Sampler(r, topics).look(offsets, model))
         return [problem.message for problem in problems_of(Facts(recent=recent))]
 
     assert alarms(300) == []

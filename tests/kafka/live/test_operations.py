@@ -7,13 +7,13 @@ from itertools import groupby
 import polars as pl
 import pytest
 
-from stream_app.columns import length, take
+from hitherto.training.replay import read_events
+from stream_app.batch.columns import length, take
 from stream_app.control.status import status_of
 from stream_app.errors import CheckFailed, InputError
 from tests import shop
 from tests.kafka.live_app import assert_same_as_file, layout_of
 from tests.kafka.workers import produce, read_json, wait_for
-from training.replay import read_events
 
 HANDOVER = "2026-03-06T00:00:00Z"
 FILES = "payments.parquet", "--reference", "accounts=accounts.parquet"
@@ -94,7 +94,7 @@ def test_an_interrupted_backfill_holds_live_input_until_it_is_run_again(
         raise InputError("interrupted")
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="interrupted"):
-        patch.setattr("training.replay.read_events", interrupted)
+        patch.setattr("hitherto.training.replay.read_events", interrupted)
         hitherto(*load)
     wait_for(
         lambda: asyncio.run(status_of(layout_of(broker, topics.app))).backfilled_events, "the first part"

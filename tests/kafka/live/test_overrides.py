@@ -7,16 +7,15 @@ import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
 
-from stream_app.errors import StateDamaged
-from stream_app.kafka.clients import append, open_producer
-from stream_app.packed import run_of
+from stream_app.batch.packed import run_of
+from stream_app.errors import Halted, OffsetGone, StateDamaged
+from stream_app.kafka.producer import append, open_producer
+from stream_app.kafka.reader import EXPANDED_BYTES, Reader
+from stream_app.kafka.transactions import CommitUncertain, Outbox, Transactions
+from stream_app.protocol.layout import Layout
 from stream_app.worker import changelog
-from stream_app.worker.errors import CommitUncertain, Halted, OffsetGone
-from stream_app.worker.layout import Layout
 from stream_app.worker.overrides.app import App
 from stream_app.worker.overrides.store import ORIGIN, SYNCED
-from stream_app.worker.reader import EXPANDED_BYTES, Reader
-from stream_app.worker.transactions import Outbox, Transactions
 from tests.kafka.workers import create_topic, expire, produce, read_topic
 
 

@@ -10,7 +10,7 @@ import pytest
 from stream_app.errors import InputError
 from stream_app.kafka.local_broker import java
 from stream_app.kafka.topics import Topic, checked_settings, ensure_topics
-from stream_app.worker.founding import create_layout
+from stream_app.protocol.founding import create_layout
 from tests import shop
 from tests.kafka.live_app import verified
 from tests.kafka.workers import create_topic, produce, read_json, read_topic, wait_for

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from stream_app.columns import Text
+from stream_app.batch.columns import Text
 from stream_app.engine import Engine
 from stream_app.spec import TEXT_KINDS, parse_spec
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from stream_app.columns import Text
+from stream_app.batch.columns import Text
 from stream_app.engine import Engine, History, Sequencer
 from stream_app.engine.clock import BLOCK, BLOCKS_OF_DOUBT, CLOCK, PUNCTUAL, SETTLED, Clock
 from tests import oracle

@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from stream_app import columns
-from stream_app.columns import Text
+from stream_app.batch import columns
+from stream_app.batch.columns import Text
 from stream_app.engine import Engine, join, pack
 from stream_app.errors import InputError, StateDamaged
 from tests.stream_app.engine.support import HOUR, SECOND, MemoryStore, make_spec, run

@@ -8,6 +8,7 @@ import pytest
 
 from stream_app.engine import Engine, History, Sequencer, derive, join, pack
 from tests import oracle
+from tests.stream_app.engine.invariants import check_engine
 from tests.stream_app.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run, to_batch, to_rows
 
 NUMERIC = ["sum", "mean", "std", "min", "max"]
@@ -130,7 +131,8 @@ def test_clocks_that_are_wrong_both_ways_make_no_feature_wrong(seed):
 
 
 def assert_exact_or_late(spec, events, any_may_be_late=False):
-    rows, expected = run(spec, events), oracle.features(spec, events)
+    rows, expected = run(spec, events, engine := Engine(spec)), oracle.features(spec, events)
+    check_engine(engine)
     for number, (row, exact, timely) in enumerate(zip(rows, expected, in_time(spec, events), strict=True)):
         timely = set() if any_may_be_late else timely
         for name, value in exact.items():
@@ -176,6 +178,8 @@ def test_batches_restarts_and_evictions_change_no_bit(seed):
     engine = Engine(spec, store)
     for batch in batches(rng, events):
         rows += run(spec, batch, engine)
+        if len(rows) % 8 == 0:
+            check_engine(engine)
         if rng.random() < 0.6:
             engine.checkpoint()
             if rng.random() < 0.5:

@@ -6,10 +6,11 @@ import random
 import numpy as np
 import pytest
 
-from stream_app.engine import Engine, History
+from stream_app.engine import Engine, History, arena, summary
 from stream_app.engine.store import DEFINITIONS, HEAD, PAGE
 from stream_app.errors import HithertoError, InputError
-from stream_app.rocks import RocksStore
+from stream_app.storage.rocks import RocksStore
+from tests.stream_app.engine.invariants import check_engine
 from tests.stream_app.engine.support import DAY, HOUR, SECOND, MemoryStore, make_spec, run
 
 HOURLY = {
@@ -39,7 +40,9 @@ def test_a_deep_tree_with_late_events_agrees_with_plain_arrays_across_restarts(t
         store = RocksStore(tmp_path)
         engine = Engine(spec, store)
         rows += run(spec, [payment(times[n], "a", amounts[n]) for n in range(start, start + 10_000)], engine)
+        check_engine(engine)
         engine.checkpoint()
+        check_engine(engine)
         largest = max(len(value) for _, value in store.scan(b"", 10**6))
         store.close()
         assert largest < 2048
@@ -60,6 +63,28 @@ def test_one_event_on_a_hot_key_rewrites_only_the_way_down_to_its_leaf():
     engine.checkpoint()
     assert len(timelines(store)) > 700
     assert len([key for key in timelines(store) if store[key] != before.get(key)]) <= 5
+
+
+def test_the_checker_of_invariants_notices_any_changed_word_that_holds_the_tree_together():
+    spec = make_spec({"n": 'by = "account", agg = "max", of = "amount", window = "1d"'})
+    run(spec, [payment(n * SECOND, amount=n) for n in range(200)], engine := Engine(spec))
+    check_engine(engine)
+    words, heads, _ = engine._history._steps[0].timelines.memory
+    root = int(words[(trunk := int(heads[1])) + arena.ROOT])
+    leaf = int(words[root + arena.ENTRIES + arena.CHILD])
+    entry = [root + arena.ENTRIES + word for word in range(arena.CHILD_WORDS) if word != summary.SPREAD]
+    for place in (
+        arena.TOP,
+        trunk + arena.NEWEST,
+        root + arena.USED,
+        leaf + arena.SIZE,
+        leaf + arena.ENTRIES,
+        *entry,
+    ):
+        words[place] += 1
+        with pytest.raises(AssertionError):
+            check_engine(engine)
+        words[place] -= 1
 
 
 def test_idle_keys_leave_the_store_and_no_result_changes():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_app.columns import AT, STREAM, TIME, encode, length
+from stream_app.batch.columns import AT, STREAM, TIME, encode, length
 from stream_app.messages import CAUSES, MAX_DEPTH, MAX_KEY_BYTES, MAX_RECORD_BYTES, Decoder
 from stream_app.spec import parse_spec
 

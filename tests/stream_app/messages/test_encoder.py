@@ -5,16 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream_app.columns import LABEL, OFFSET, PARTITION, Text, concat, encode, take
-from stream_app.messages import (
-    MAX_RECORD_BYTES,
-    Decoder,
-    encode_events,
-    encode_reject,
-    encode_scores,
-    original_payload,
-)
+from stream_app.batch.columns import LABEL, OFFSET, PARTITION, Text, concat, encode, take
+from stream_app.messages import MAX_RECORD_BYTES, Decoder, encode_events, encode_reject, encode_scores
 from stream_app.spec import parse_spec
+from tests.rejects import original_payload
 
 SPEC = """
 [events]

@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_app.columns import TIME, concat, encode
+from hitherto.training.replay import read_events
+from stream_app.batch.columns import TIME, concat, encode
 from stream_app.messages import Decoder
 from stream_app.spec import parse_spec
-from training.replay import read_events
 
 SPEC = """
 [events]

@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
-from stream_app.columns import LABEL, Text
+from stream_app.batch.columns import LABEL, Text
 from stream_app.model import Thresholds, model_frame, save_model
 from stream_app.spec import parse_spec
 

@@ -24,7 +24,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from stream_app.columns import Text, take
+from stream_app.batch.columns import Text, take
 from stream_app.errors import InputError
 from stream_app.model import model_frame
 from stream_app.model.compiler import compile_pipeline

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_app.columns import Text, take
+from stream_app.batch.columns import Text, take
 from stream_app.model.drift import Presence, Tally, profile_of
 from tests.stream_app.model.helpers import fit, make_rows, save
 

@@ -110,7 +110,7 @@ def test_only_a_model_is_replaced(path, pipeline):
 
 def test_scoring_does_not_import_scikit_learn(path):
     code = (
-        "import sys; from stream_app.model import Model; from stream_app.scorer import Scorer;"
+        "import sys; from stream_app.model import Model; from stream_app.scoring.scorer import Scorer;"
         "Scorer(Model.load(sys.argv[1])); sys.exit('sklearn' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, path], check=True)

@@ -13,8 +13,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 
 from stream_app.errors import InputError
 from stream_app.model import Model, read_manifest, revise_model
+from stream_app.scoring.catalog import ModelCatalog
 from stream_app.spec import parse_spec
-from stream_app.worker.library import Library
 from tests.stream_app.model.helpers import SPEC, fit, make_rows, save, usual_columns
 from tests.stream_app.model.test_folder import edit_manifest
 
@@ -61,7 +61,7 @@ def break_class(monkeypatch, kind, how):
 @pytest.mark.parametrize("kind", ["compiled", "forest"])
 def test_a_model_from_another_version_scores_and_is_revised(kind, request, tmp_path):
     path, scores = request.getfixturevalue(kind)
-    model = Library([path]).model(read_manifest(path).checksum)
+    model = ModelCatalog([path]).model(read_manifest(path).checksum)
     revised = revise_model(path, parse_spec(STRICTER), tmp_path)
     assert model.predict(ROWS).tobytes() == revised.predict(ROWS).tobytes() == scores.tobytes()
     assert list(model.pipeline.classes_) == [0, 1]
@@ -82,7 +82,7 @@ def test_a_step_that_fails_its_probe_rows_names_both_versions(forest, how, monke
     path, _ = forest
     break_class(monkeypatch, RandomForestClassifier, how)
     with pytest.raises(InputError, match=f"is here but cannot be opened.*{BOTH_VERSIONS}"):
-        Library([path]).model(read_manifest(path).checksum)
+        ModelCatalog([path]).model(read_manifest(path).checksum)
 
 
 @pytest.mark.parametrize("how", ["moved", "other scores", "new attribute"])
@@ -107,7 +107,7 @@ def test_a_compiled_model_outlives_its_pickle(compiled, how, monkeypatch):
 )
 def test_a_model_that_cannot_be_opened_is_not_called_absent(compiled, damage, reason, tmp_path):
     path, _ = compiled
-    library, checksum = Library([tmp_path]), read_manifest(path).checksum
+    library, checksum = ModelCatalog([tmp_path]), read_manifest(path).checksum
     (tmp_path / "notes").mkdir()
     with pytest.raises(InputError, match="is not at --model"):
         library.model(checksum)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stream_app.columns import TIME
+from stream_app.batch.columns import TIME
 from stream_app.messages import Decoder
 from stream_app.spec import parse_spec
 

@@ -13,10 +13,10 @@ from stream_app.kafka.topics import Topics
 from stream_app.observe.flow import Flow
 from stream_app.observe.observer import Observer
 from stream_app.observe.recent import Recent
-from stream_app.scorer import Scorer
+from stream_app.protocol.records import Position, Serving
+from stream_app.scoring.scorer import Scorer
 from stream_app.web.listener import Listener
 from stream_app.web.server import serve
-from stream_app.worker.records import Position, Serving
 from tests import shop
 
 

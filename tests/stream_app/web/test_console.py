@@ -11,9 +11,9 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
-from stream_app.columns import Text, take
+from stream_app.batch.columns import Text, take
 from stream_app.observe.recent import Admission, Recent
-from stream_app.worker.records import Loaded
+from stream_app.protocol.records import Loaded
 from tests import shop
 from tests.tools import program
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from stream_app.columns import Text, take
+from stream_app.batch.columns import Text, take
 from stream_app.errors import InputError
 from stream_app.messages import MAX_RECORD_BYTES
 from stream_app.observe.latency import Latencies

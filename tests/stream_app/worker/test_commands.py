@@ -4,21 +4,32 @@ import shutil
 import numpy as np
 import pytest
 
-from stream_app.columns import AT, STREAM, Text, encode
+from stream_app.batch.columns import AT, STREAM, Text, encode
 from stream_app.errors import InputError
 from stream_app.kafka.topics import Topics
-from stream_app.worker.commands import Commands, digest_of
-from stream_app.worker.layout import Layout, definitions_of
-from stream_app.worker.library import Library
-from stream_app.worker.records import Backfill, Deploy, Manifest, Position, RollBack, Serving, Shadow, dump
+from stream_app.protocol.layout import Layout, definitions_of, digest_of
+from stream_app.protocol.records import (
+    AppManifest,
+    Backfill,
+    Deploy,
+    Position,
+    RollBack,
+    Serving,
+    SetShadow,
+    dump,
+)
+from stream_app.scoring.catalog import ModelCatalog
+from stream_app.worker.commands import Commands
 
 
 class Intake:
     def __init__(self, models, paths=None):
         definitions = definitions_of(models.first.spec)
         self.digest, self.position = digest_of(definitions), Position(Serving(models.first.checksum))
-        layout = Layout(None, Topics("shop"), Manifest("", 1, definitions), {})
-        self.commands = Commands(layout, Library(paths or [models.folder, models.other.path]), self.position)
+        layout = Layout(None, Topics("shop"), AppManifest("", 1, definitions), {})
+        self.commands = Commands(
+            layout, ModelCatalog(paths or [models.folder, models.other.path]), self.position
+        )
 
     def obey(self, command):
         return asyncio.run(self.commands.obey(dump(command)))
@@ -50,7 +61,7 @@ def intake(models):
 def test_shadow_promote_and_roll_back(intake, models):
     first, second = models.first.checksum, models.second.checksum
     steps = [
-        (Shadow("a", second), Serving(first, second)),
+        (SetShadow("a", second), Serving(first, second)),
         (Deploy("b", second), Serving(second)),
         (Deploy("c", second), Serving(second)),
         (RollBack("d"), Serving(first)),
@@ -77,10 +88,10 @@ def test_a_model_loads_only_from_a_configured_path_and_only_if_whole(models, tmp
 
 
 def test_a_shadow_that_one_worker_lacks_does_not_stop_it(models):
-    library, serving = Library([models.first.path]), Serving(models.first.checksum, models.second.checksum)
+    catalog, serving = ModelCatalog([models.first.path]), (models.first.checksum, models.second.checksum)
     with pytest.raises(InputError):
-        library.scorer(serving)
-    assert library.scorer_or_first(serving).model.id == models.first.id
+        catalog.scorer(*serving)
+    assert catalog.scorer_or_first(*serving).model.id == models.first.id
 
 
 def test_an_unreadable_command_is_ignored(intake):

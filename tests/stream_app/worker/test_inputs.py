@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 from aiokafka import TopicPartition
 
-from stream_app.columns import AT
+from stream_app.batch.columns import AT
 from stream_app.kafka.identity import Identities
 from stream_app.kafka.topics import Topics
+from stream_app.protocol.layout import Layout
 from stream_app.spec import parse_spec
 from stream_app.worker.inputs import Inputs
-from stream_app.worker.layout import Layout
 from tests import shop
 
 
@@ -58,6 +58,6 @@ def test_a_partition_that_was_too_full_to_fetch_holds_back_later_events(monkeypa
         log.add("frauds", 13)
         log.add("transactions", 14)
         cuts += [await inputs.next(spec, commands_only=False) for _ in range(4)]
-        return [(at - shop.START_US) / shop.HOUR_US for cut in cuts for at in cut.events.get(AT, [])]
+        return [(at - shop.START_US) / shop.HOUR_US for cut in cuts for at in cut.arrivals.events.get(AT, [])]
 
     assert asyncio.run(hours()) == list(range(1, 15))

@@ -3,10 +3,10 @@ import json
 import polars as pl
 import pytest
 
-from stream_app.columns import concat, to_frame
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.replay import read_events
+from stream_app.batch.columns import concat, to_frame
 from stream_app.spec import parse_spec
-from training.files.rejects import Rejects
-from training.replay import read_events
 
 SPEC = """
 [events]

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from hitherto.training.files import blocks
+from hitherto.training.files.cells import split_plain
 from stream_app.errors import InputError
-from training.files import blocks
-from training.files.cells import split_plain
 
 CLEAN = "at,account,amount,fraud\n1,a,10.5,0\n2,b,20,1\n"
 ROWS = [(1, "a", 10.5, 0), (2, "b", 20, 1)]

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from hitherto.training.files import order
+from hitherto.training.files.events import with_references, with_reports
+from hitherto.training.files.order import ORDER
+from hitherto.training.files.rejects import Rejects
+from stream_app.batch.columns import concat, from_frame, to_frame
 from stream_app.errors import InputError
-from training.files import order
-from training.files.events import with_references, with_reports
-from training.files.order import ORDER
-from training.files.rejects import Rejects
 
 REPORTS = '[history.frauds]\nstream = "frauds"\nby = "account"\nagg = "count"'
 TIERS = '[reference.tiers]\nby = "account"\ntime = "since"\nfields = { tier = "category" }'
@@ -20,9 +21,12 @@ keys = st.lists(st.integers(0, 9), min_size=1, max_size=30)
 
 
 def pieces(keys, size, **columns):
-    return pl.DataFrame(
-        {ORDER: pl.Series(keys, dtype=float), "row": range(len(keys)), **columns}
-    ).iter_slices(size)
+    frame = pl.DataFrame({ORDER: keys, "row": range(len(keys)), **columns})
+    return map(from_frame, frame.iter_slices(size))
+
+
+def joined(batches):
+    return to_frame(concat(batches), {})
 
 
 @examples
@@ -34,7 +38,7 @@ def test_a_sort_that_spills_is_stable_and_cleans_up(monkeypatch, tmp_path, keys,
     with ExitStack() as cleanup:
         frames, count = order.sort(pieces(keys, size), cleanup)
         assert any(tmp_path.iterdir()) == (16 * count > memory)
-        assert pl.concat(frames)["row"].to_list() == sorted(range(len(keys)), key=keys.__getitem__)
+        assert joined(frames)["row"].to_list() == sorted(range(len(keys)), key=keys.__getitem__)
     assert not any(tmp_path.iterdir())
 
 
@@ -46,7 +50,7 @@ def test_reference_rows_come_before_the_first_event_that_can_see_them(arrivals, 
         expected += [(change, 1) for change in waiting if change <= key] + [(key, 0)]
         waiting = [change for change in waiting if change > key]
     merged = with_references(pieces(arrivals, size, side=0), pieces(sorted(changes), other, side=1))
-    assert pl.concat(merged).select(ORDER, "side").rows() == expected + [(change, 1) for change in waiting]
+    assert joined(merged).select(ORDER, "side").rows() == expected + [(change, 1) for change in waiting]
 
 
 @examples
@@ -63,9 +67,7 @@ def test_a_report_comes_when_due_and_never_before_its_transaction(read, arrivals
         arrivals, size, _time=times, _at=times, _stream=0.0, _label=[row % 2 for row in range(len(times))]
     )
     merged = with_reports(frames, read.spec(events=f'label_delay = "{delay}us"'), Rejects())
-    assert pl.concat(merged).select("row", "_stream").rows() == expected + [
-        (fraud, 1) for _, fraud in waiting
-    ]
+    assert joined(merged).select("row", "_stream").rows() == expected + [(fraud, 1) for _, fraud in waiting]
 
 
 def test_arrival_time_decides_the_order_where_the_spec_names_it(read):

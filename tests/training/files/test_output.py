@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from hitherto.training.files.output import open_output
 from stream_app.errors import InputError
-from training.files.output import open_output
 
 FRAME = pl.DataFrame(
     {"id": ["007", None], "x": [0.1 + 0.2, None], "at": datetime(2024, 1, 31, 1, 2, 3, 4, UTC)}

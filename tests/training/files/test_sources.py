@@ -11,8 +11,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from hitherto.training.replay import read_events
 from stream_app.errors import InputError
-from training.replay import read_events
 
 FRAME = pl.DataFrame({"at": [1, 2], "account": ["a", "b"], "amount": [1.5, 2.0], "fraud": [True, None]})
 ROWS = [(1, "a", 1.5, 1), (2, "b", 2, None)]

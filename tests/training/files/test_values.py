@@ -7,11 +7,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from hitherto.training.files import blocks
+from hitherto.training.files.rejects import Rejects
+from hitherto.training.replay import read_events
 from stream_app.errors import InputError
 from stream_app.messages import Decoder
-from training.files import blocks
-from training.files.rejects import Rejects
-from training.replay import read_events
 
 NOON = 1_706_702_400  # 2024-01-31T12:00Z
 

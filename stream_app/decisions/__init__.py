@@ -1,1 +1,0 @@
-"""From a score to approve, review or decline, and why."""

@@ -1,5 +1,0 @@
-"""Row-wise SQL. Only what is listed in these modules exists, so nothing can read outside its row."""
-
-from stream_app.expressions.expression import Derivation, Expression
-
-__all__ = ["Derivation", "Expression"]

@@ -1,1 +1,0 @@
-"""Compare what an app published with what its model showed in training."""
