@@ -1,8 +1,8 @@
-"""How replay's time and memory grow with the file: 6M against 60M simulated rows, CSV to Parquet.
+"""How replay's time and memory grow when the file grows ten times, to Parquet.
 
-With `repeat`, customers come back. With `new`, nearly every sender is new, as in PaySim, so the larger run
-has more keys than fit in memory and spills them to disk. `--unsorted` deals the rows into two halves, one
-after the other, so that replay must sort on disk. Input files are kept, and take about 5 GB for 60M rows.
+`repeat` and `new` are simulated CSV files with the `paysim` spec: customers come back, or nearly every sender
+is new. `drafted` is a Parquet file of card payments with the spec that `init` drafts. `--unsorted` makes
+replay sort on disk first. Input files are kept, and take about 5 GB for 60M rows.
 """
 
 import argparse
@@ -11,13 +11,23 @@ from pathlib import Path
 
 import polars as pl
 
+from benchmarks import drafted
 from benchmarks.harness import HITHERTO, Failures, cached, note, print_table, require, run, scratch
+from benchmarks.workloads import check_answers
 from hitherto.training.simulate import chunks
 
+SIZES = {
+    "repeat": [6_000_000, 60_000_000],
+    "new": [6_000_000, 60_000_000],
+    "drafted": [1_000_000, 10_000_000],
+}
 CHECKED_ROWS = 60_000  # about this many rows are recomputed for each key
 
 
 def input_file(accounts: str, rows: int, unsorted: bool) -> Path:
+    if accounts == "drafted":
+        return drafted.payments_file(rows, unsorted)
+
     def write(path: Path) -> None:
         with path.open("wb") as file:
             for half in range(1 + unsorted):
@@ -45,32 +55,47 @@ def check(source: Path, output: Path, rows: int) -> None:
         require(expected.height and got.equals(expected), f"{feature} differs from Polars'")
 
 
+def check_drafted(output: Path, rows: int) -> None:
+    """Every row is there, in order, and a sample of cards has the sums that a join of its rows gives."""
+    result = pl.scan_parquet(output).with_row_index()
+    times = result.select("created_at").collect().to_series()
+    require(len(times) == rows and times.is_sorted(), "rows are missing or out of order")
+    sampled = pl.col("card_id").hash() % max(10 * rows // CHECKED_ROWS, 1) == 0
+    some = (
+        result.filter(sampled).select("index", "card_id", "created_at", "amount", "card_id_sum_1d").collect()
+    )
+    recent = pl.col("created_at") - pl.col("created_at_right") <= pl.duration(days=1)
+    earlier = pl.col("amount_right").filter(recent, pl.col("index_right") < pl.col("index"))
+    expected = some.join(some, on="card_id").group_by("index").agg(card_id_sum_1d=earlier.sum())
+    check_answers("Hitherto", some, expected.sort("index"), 1e-9)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[6_000_000, 60_000_000])
-    parser.add_argument("--accounts", nargs="+", choices=["repeat", "new"], default=["repeat", "new"])
+    parser.add_argument("--rows", type=int, nargs="+", help=f"default: {SIZES}")
+    parser.add_argument("--accounts", nargs="+", choices=list(SIZES), default=list(SIZES))
     parser.add_argument("--unsorted", action="store_true")
     options = parser.parse_args()
     table: list[list[object]] = []
     with Failures() as failures, tempfile.TemporaryDirectory(dir=scratch("runs")) as folder:
         output = Path(folder, "features.parquet")
-        replay = [*HITHERTO, "replay", "--spec", "paysim", "-o", output]
-        run([*replay, input_file("repeat", 1000, options.unsorted)])  # compiles the kernels
         for accounts in options.accounts:
-            walls = []
+            spec = drafted.spec_file(Path(folder)) if accounts == "drafted" else "paysim"
+            replay, walls = [*HITHERTO, "replay", "--spec", spec, "-o", output], []
+            run([*replay, input_file(accounts, 20_000, options.unsorted)])  # compiles the kernels
             with failures.noted():
-                for rows in options.rows:
+                for rows in options.rows or SIZES[accounts]:
                     note(f"replaying {rows:,} rows with {accounts} accounts")
                     source = input_file(accounts, rows, options.unsorted)
                     output.unlink(missing_ok=True)
                     usage = run([*replay, source])
-                    check(source, output, rows)
+                    check_drafted(output, rows) if accounts == "drafted" else check(source, output, rows)
                     walls.append(usage.wall)
                     table.append(
                         [accounts, rows, usage.wall, usage.cpu, usage.peak_mb, usage.wall / walls[0]]
                     )
         print_table(
-            f"Replay at scale: {'unsorted' if options.unsorted else 'sorted'} CSV to Parquet, whole process",
+            f"Replay at scale: {'unsorted' if options.unsorted else 'sorted'}, to Parquet, whole process",
             ["Accounts", "Rows", "Wall s", "CPU s", "Peak MB", "Time over the smallest"],
             table,
         )

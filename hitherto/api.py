@@ -24,7 +24,9 @@ SpecLike = Spec | str | Path
 ModelLike = Model | str | Path
 
 
-def replay(data: Sources, spec: SpecLike, *, references: References = None) -> Any:
+def replay(
+    data: Sources, spec: SpecLike, *, references: References = None, cluster: str | None = None
+) -> Any:
     """The training set: each accepted transaction in order, with the features it had at the time.
 
     `data` is a pandas or Polars frame, a file, a folder, or a list of those. The result is a pandas
@@ -35,13 +37,13 @@ def replay(data: Sources, spec: SpecLike, *, references: References = None) -> A
     def frames(batches: Iterable[Columns]) -> list[pl.DataFrame]:
         return [output_frame(loaded, rows) for rows in batches]
 
-    return _like(data, replay_into(frames, data, loaded, references))
+    return _like(data, replay_into(frames, data, loaded, references, cluster=cluster))
 
 
 def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Training":
     """Replay, fit, evaluate and audit, and write the model folder. Each finding of the audit is a warning.
 
-    The options are `references`, `since`, `until`, `holdout`, and `estimator` for your own classifier.
+    The options are `references`, `since`, `until`, `holdout`, `cluster`, and your own `estimator`.
     """
     from hitherto.training.train import train
 
@@ -68,7 +70,12 @@ def load(model: ModelLike) -> Model:
 
 
 def score(
-    data: Sources, model: ModelLike, *, shadow: ModelLike | None = None, references: References = None
+    data: Sources,
+    model: ModelLike,
+    *,
+    shadow: ModelLike | None = None,
+    references: References = None,
+    cluster: str | None = None,
 ) -> Any:
     """What `replay` gives, with a score, a decision and reasons. History starts empty.
 
@@ -84,7 +91,9 @@ def score(
             scored = take(concat([scored, take(rows, failed)]), np.argsort(np.append(places, failed)))
         return output_frame(spec, scored, scorer.kinds), rejects
 
-    parts = replay_into(lambda batches: list(map(with_scores, batches)), data, spec, references)
+    parts = replay_into(
+        lambda batches: list(map(with_scores, batches)), data, spec, references, cluster=cluster
+    )
     if errors := [reject.reason for _, rejects in parts for reject in rejects]:
         warnings.warn(f"rows with no score: {len(errors):,}; on the first, {errors[0]}", stacklevel=2)
     return _like(data, [frame for frame, _ in parts])

@@ -25,15 +25,25 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def export_features(files: Sequence[Path], spec: Spec, output: Path, references: Mapping[str, Path]) -> None:
+def export_features(
+    files: Sequence[Path],
+    spec: Spec,
+    output: Path,
+    references: Mapping[str, Path],
+    cluster: str | None = None,
+) -> None:
     def consume(batches: Iterator[Columns], _rejects: Rejects) -> None:
         _write(output, (output_frame(spec, rows) for rows in batches))
 
-    _run(consume, files, spec, output, references)
+    _run(consume, files, spec, output, references, cluster)
 
 
 def export_scores(
-    files: Sequence[Path], scorer: "Scorer", output: Path, references: Mapping[str, Path]
+    files: Sequence[Path],
+    scorer: "Scorer",
+    output: Path,
+    references: Mapping[str, Path],
+    cluster: str | None = None,
 ) -> "Summary":
     """A row on which the model fails is listed with the invalid ones, and is left out like them."""
     from stream_app.scoring.outcomes import score_or_reject
@@ -57,7 +67,7 @@ def export_scores(
         _write(output, frames(batches, summary, rejects))
         return summary
 
-    return _run(consume, files, spec, output, references)
+    return _run(consume, files, spec, output, references, cluster)
 
 
 def _run(
@@ -66,6 +76,7 @@ def _run(
     spec: Spec,
     output: Path,
     references: Mapping[str, Path],
+    cluster: str | None,
 ) -> T:
     if str(output) != STANDARD_STREAM:
         format_of(str(output))
@@ -75,9 +86,14 @@ def _run(
             raise InputError(f"{output} is also an input; write to another file")
     with Rejects(beside=output) as rejects:
         if str(output) == STANDARD_STREAM:  # what has been printed cannot be taken back
-            return consume(replay(files, spec, references, rejects=rejects), rejects)
+            return consume(replay(files, spec, references, rejects=rejects, cluster=cluster), rejects)
         return replay_into(
-            lambda batches: consume(batches, rejects), files, spec, references, rejects=rejects
+            lambda batches: consume(batches, rejects),
+            files,
+            spec,
+            references,
+            rejects=rejects,
+            cluster=cluster,
         )
 
 

@@ -3,18 +3,25 @@
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
+from hitherto.training import partitioned
+from hitherto.training.cluster import executor_on
 from hitherto.training.files.conventions import Conventions
 from hitherto.training.files.convert import FILE, LINE
 from hitherto.training.files.events import read_tables, with_references, with_reports
 from hitherto.training.files.order import ORDER, OutOfOrder, merge, presorted, rebatch, sort
 from hitherto.training.files.rejects import Rejects
 from hitherto.training.files.sources import STANDARD_INPUT, Source, Table, tables_in
+from hitherto.training.files.spool import Spool
 from hitherto.training.files.threads import ahead
+from hitherto.training.partitioned import Executor
 from hitherto.training.progress import progress
 from stream_app.batch.columns import (
     LABEL,
@@ -27,7 +34,7 @@ from stream_app.batch.columns import (
     take,
     to_frame,
 )
-from stream_app.engine import Engine
+from stream_app.engine import Engine, Sequencer
 from stream_app.errors import InputError, nearest
 from stream_app.messages import repeat_reason
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
@@ -51,15 +58,20 @@ def read_events(
     Fraud reports are included if a feature reads them, or if `reports` asks for them.
     """
     with _or_warnings(rejects) as rejects:
-        yield from _events(tables_in(sources), spec, references, rejects, reports=reports)
+        yield from _Replay(tables_in(sources), spec, references or {}, rejects).events(reports=reports)
 
 
 def replay(
-    sources: Sources, spec: Spec, references: References = None, *, rejects: Rejects | None = None
+    sources: Sources,
+    spec: Spec,
+    references: References = None,
+    *,
+    rejects: Rejects | None = None,
+    cluster: str | None = None,
 ) -> Iterator[Columns]:
     """Each accepted transaction with its features. All of the input is checked before the first batch."""
     with _or_warnings(rejects) as rejects:
-        yield from _rows(tables_in(sources), spec, references, rejects, hopeful=False)
+        yield from _Replay(tables_in(sources), spec, references or {}, rejects, cluster).rows(hopeful=False)
 
 
 def replay_into(
@@ -70,6 +82,7 @@ def replay_into(
     *,
     rejects: Rejects | None = None,
     conventions: Conventions | None = None,
+    cluster: str | None = None,
 ) -> T:
     """Like `consume(replay(...))`, but in one streaming pass if the input turns out to be sorted.
 
@@ -77,7 +90,7 @@ def replay_into(
     `conventions` collects how the files turn out to be written.
     """
     with _or_warnings(rejects) as rejects:
-        rows = partial(_rows, tables_in(sources), spec, references, rejects, conventions=conventions)
+        rows = _Replay(tables_in(sources), spec, references or {}, rejects, cluster, conventions).rows
         try:
             with closing(rows(hopeful=True)) as batches:
                 return consume(batches)
@@ -100,71 +113,88 @@ def output_frame(spec: Spec, rows: Columns, added: Mapping[str, str] | None = No
     return frame.with_columns(frame[label].cast(pl.Int8)) if label else frame
 
 
-def _rows(
-    tables: list[Table],
-    spec: Spec,
-    references: References,
-    rejects: Rejects,
-    hopeful: bool,
-    conventions: Conventions | None = None,
-) -> Generator[Columns, None, None]:
-    for name in spec.reference:
-        if name not in (references or {}):
-            raise InputError(f"the spec joins reference data {name!r}; give it with --reference {name}=FILE")
-    with (
-        RocksStore.temporary() as store,
-        closing(_events(tables, spec, references, rejects, hopeful, conventions=conventions)) as events,
-    ):
-        engine = Engine(spec, store)
-        for batch in events:
-            rows, repeats = engine.process(batch)
-            if len(repeats) and spec.events.id:
-                repeated = take(batch, repeats)
-                repeated = take(repeated, repeated[STREAM] == TRANSACTION)
-                ids = repeated[spec.events.id].to_list()
-                reasons = [f"{repeat_reason(spec)} of {id!r:.60}" for id in ids]
-                names = [tables[int(file)].name for file in repeated[FILE]]
-                rejects.add_repeats(list(zip(names, map(int, repeated[LINE]), strict=True)), reasons)
-            if length(rows):
-                yield rows
+@dataclass
+class _Replay:
+    tables: list[Table]
+    spec: Spec
+    references: Mapping[str, Sources]
+    rejects: Rejects
+    cluster: str | None = None
+    conventions: Conventions | None = None
+    expected_rows: float = 0.0
 
+    def rows(self, hopeful: bool) -> Generator[Columns, None, None]:
+        spec = self.spec
+        for name in spec.reference:
+            if name not in self.references:
+                raise InputError(
+                    f"the spec joins reference data {name!r}; give it with --reference {name}=FILE"
+                )
+        if self.cluster and self.tables == [STANDARD_INPUT]:
+            raise InputError("--cluster needs files: standard input is answered line by line")
+        with ExitStack() as stack:
+            executor = stack.enter_context(executor_on(self.cluster)) if self.cluster else Executor()
+            events = stack.enter_context(closing(self.events(hopeful)))
+            batches = chain(list(islice(events, 1)), events)  # the first shows how many rows to expect
+            if (
+                self.cluster
+                or partitioned.recorded_events(spec, self.expected_rows) > partitioned.MEMORY_EVENTS
+            ):
+                admitted = self._without_repeats(Sequencer(spec).admit, batches)
+                results = partitioned.in_partitions(spec, admitted, self.expected_rows, executor)
+            else:  # the store is for standard input, whose length nobody knows
+                engine = Engine(spec, stack.enter_context(RocksStore.temporary()))
+                results = self._without_repeats(engine.process, batches)
+            yield from filter(length, stack.enter_context(closing(results)))
 
-def _events(
-    tables: list[Table],
-    spec: Spec,
-    references: References,
-    rejects: Rejects,
-    hopeful: bool = False,
-    reports: bool = False,
-    conventions: Conventions | None = None,
-) -> Generator[Columns, None, None]:
-    references = references or {}
-    for name in references:
-        if name not in spec.reference:
-            raise InputError(f"the spec has no [reference.{name}]; {nearest(name, spec.reference)}")
-    live = tables == [STANDARD_INPUT]
-    with ExitStack() as cleanup:
-        streams = [
-            sort(read_tables(tables_in(references[name]), spec, name, rejects, conventions), cleanup)[0]
-            for name in spec.reference
-            if name in references
-        ]
-        batches: Iterator[Columns] = cleanup.enter_context(
-            closing(read_tables(tables, spec, TRANSACTIONS, rejects, conventions))
-        )
-        if not live and hopeful:
-            batches = rebatch(presorted(batches))
-        elif not live:
-            batches, total = sort(batches, cleanup)
-            batches = _counted(batches, cleanup.enter_context(progress("Replaying", total)))
-        timed = spec.events.label_delay or spec.events.label_time
-        if timed and (reports or any(feature.stream == FRAUDS for feature in spec.history.values())):
-            batches = with_reports(batches, spec, rejects)
-        if streams:
-            batches = with_references(batches, merge(streams))
-        keyed = (_keyed(batch, spec) for batch in batches)
-        # Reading a stream ahead would leave a thread waiting for input after an error.
-        yield from keyed if live else ahead(keyed)
+    def events(self, hopeful: bool = False, reports: bool = False) -> Generator[Columns, None, None]:
+        spec, references = self.spec, self.references
+        for name in references:
+            if name not in spec.reference:
+                raise InputError(f"the spec has no [reference.{name}]; {nearest(name, spec.reference)}")
+        live = self.tables == [STANDARD_INPUT]
+        read = partial(read_tables, spec=spec, rejects=self.rejects, conventions=self.conventions)
+        with closing(Spool()) as spool, ExitStack() as cleanup:
+            changes = [
+                sort(read(tables_in(references[n]), stream=n), spool)
+                for n in spec.reference
+                if n in references
+            ]
+
+            def expect(rows: float) -> None:
+                self.expected_rows = rows + sum(count for _, count in changes)
+
+            batches: Iterator[Columns] = cleanup.enter_context(
+                closing(read(self.tables, stream=TRANSACTIONS, expect=expect))
+            )
+            if not live and hopeful:
+                batches = rebatch(presorted(batches))
+            elif not live:
+                batches, total = sort(batches, spool)
+                batches = _counted(batches, cleanup.enter_context(progress("Replaying", total)))
+            timed = spec.events.label_delay or spec.events.label_time
+            if timed and (reports or any(feature.stream == FRAUDS for feature in spec.history.values())):
+                batches = with_reports(batches, spec, self.rejects)
+            if changes:
+                batches = with_references(batches, merge([stream for stream, _ in changes]))
+            keyed = (_keyed(batch, spec) for batch in batches)
+            # Reading a stream ahead would leave a thread waiting for input after an error.
+            yield from keyed if live else ahead(keyed)
+
+    def _without_repeats(
+        self, step: Callable[[Columns], tuple[Columns, np.ndarray]], batches: Iterable[Columns]
+    ) -> Generator[Columns, None, None]:
+        for batch in batches:
+            result, repeats = step(batch)
+            if len(repeats) and self.spec.events.id:
+                repeated = take(batch, repeats[batch[STREAM][repeats] == TRANSACTION])
+                reasons = [
+                    f"{repeat_reason(self.spec)} of {id!r:.60}"
+                    for id in repeated[self.spec.events.id].to_list()
+                ]
+                names = [self.tables[int(file)].name for file in repeated[FILE]]
+                self.rejects.add_repeats(list(zip(names, map(int, repeated[LINE]), strict=True)), reasons)
+            yield result
 
 
 def _keyed(batch: Columns, spec: Spec) -> Columns:

@@ -62,6 +62,7 @@ def train(
     estimator: BaseEstimator | None = None,
     rejects: Rejects | None = None,
     spec_name: str | None = None,
+    cluster: str | None = None,
 ) -> Training:
     """Write a model folder, whatever the audit finds: the caller decides what a finding means."""
     if not 0 <= holdout < 1:
@@ -69,7 +70,7 @@ def train(
     recipe = Recipe.of(spec, estimator)
     check_destination(Path(out))
     conventions = Conventions()
-    rows, unlabelled, lives = read(sources, spec, references, since, until, rejects, conventions)
+    rows, unlabelled, lives = read(sources, spec, references, since, until, rejects, conventions, cluster)
     identity, spec = spec_identity(spec, spec_name), conventions.applied_to(spec)
     data = data_names(sources, references) | summary(spec, rows)
 

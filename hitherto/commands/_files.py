@@ -19,6 +19,9 @@ References = Annotated[
     list[str] | None,
     typer.Option("--reference", metavar="NAME=FILE", help="The rows of a reference table in the spec."),
 ]
+DaskCluster = Annotated[
+    str | None, typer.Option("--cluster", metavar="ADDRESS", help="Compute history on this Dask scheduler.")
+]
 Output = Annotated[
     Path,
     typer.Option("--output", "-o", help="A .csv, .jsonl or .parquet file, or - for JSON Lines on stdout."),

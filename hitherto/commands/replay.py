@@ -1,9 +1,11 @@
-from hitherto.commands._files import Files, Output, References, SpecName, references_of
+from hitherto.commands._files import DaskCluster, Files, Output, References, SpecName, references_of
 
 
-def replay(files: Files, spec: SpecName, output: Output, reference: References = None) -> None:
+def replay(
+    files: Files, spec: SpecName, output: Output, reference: References = None, cluster: DaskCluster = None
+) -> None:
     """Write the training set: each transaction, in order, with its fields, features and label."""
     from hitherto.training.export import export_features
     from stream_app.spec import load_spec
 
-    export_features(files, load_spec(spec), output, references_of(reference))
+    export_features(files, load_spec(spec), output, references_of(reference), cluster)

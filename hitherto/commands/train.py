@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from hitherto.commands._files import Files, References, Since, SpecName, Until, references_of
+from hitherto.commands._files import DaskCluster, Files, References, Since, SpecName, Until, references_of
 from stream_app.errors import CheckFailed
 
 
@@ -15,6 +15,7 @@ def train(
     until: Until = None,
     holdout: Annotated[float, Option(help="The share of the latest rows to test on; 0 fits on all.")] = 0.2,
     reference: References = None,
+    cluster: DaskCluster = None,
 ) -> None:
     """Replay, fit, evaluate and audit, and write a model folder with its report."""
     from hitherto.training.files.rejects import Rejects
@@ -34,6 +35,7 @@ def train(
             holdout=holdout,
             rejects=rejects,
             spec_name=spec,
+            cluster=cluster,
         )
     notes = [f"note: {note}" for note in result.model.notes]
     for line in (*finding_lines(result.audit), *notes, *training_lines(result.metrics)):

@@ -49,6 +49,16 @@ class Text:
     def from_series(cls, series: pl.Series) -> Text:
         return cls(series.cast(str))
 
+    @classmethod
+    def unspelled(cls, keys: Keys) -> Text:
+        """Good only for telling its values apart."""
+        text = cls(cast(Any, range(len(keys))))
+        text.keys, text.missing = keys, keys[:, 1] == 0
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Text, (self._values,)
+
     def __len__(self) -> int:
         return len(self._values)
 

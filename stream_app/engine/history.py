@@ -1,7 +1,7 @@
 """History and reference features for one shard of the keys."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from itertools import chain
@@ -16,7 +16,7 @@ from stream_app.engine.plan import Plan
 from stream_app.engine.steps import SeriesRunner, SharedWork
 from stream_app.engine.store import Store, claim
 from stream_app.engine.timelines import Timelines
-from stream_app.spec import TEXT_KINDS, Spec
+from stream_app.spec import TEXT_KINDS, Feature, Spec
 
 CACHE_BYTES = 256 << 20
 _THREADED_ROWS = 30_000  # files come in such batches; a live worker keeps to one core
@@ -32,11 +32,13 @@ class History:
         shard: int = 0,
         shards: int = 1,
         cache_bytes: int = CACHE_BYTES,
+        features: Mapping[str, Feature] | None = None,
     ) -> None:
+        """Without a store, `features` may be those of one key alone."""
         self._spec, self._shard, self._shards = spec, shard, shards
         self._unsaved = claim(store, spec.history_definitions, [shard, shards])
-        self._features = spec.joins | spec.history
-        self._plan = Plan(spec)
+        self._features = features or spec.joins | spec.history
+        self._plan = Plan(spec, self._features)
         self._steps = [
             SeriesRunner(number, series, spec, store) for number, series in enumerate(self._plan.series)
         ]
@@ -60,13 +62,20 @@ class History:
 
     def advance(self, batch: Columns) -> Columns:
         """One row for each transaction in a batch that a Sequencer has admitted."""
+        return self.advance_prepared(self.prepare(batch))
+
+    def prepare(self, batch: Columns) -> Columns:
+        """With every column that history reads. This needs no state."""
+        absent = {
+            name: blank(length(batch), text) for name, text in self._inputs.items() if name not in batch
+        }
+        return self._derivation.add_to(absent | batch)
+
+    def advance_prepared(self, batch: Columns) -> Columns:
         if self._evicting:
             for cache in self._caches:
                 cache.evict()
-        batch = {
-            name: blank(length(batch), text) for name, text in self._inputs.items() if name not in batch
-        } | batch
-        work = SharedWork(self._derivation.add_to(batch), self._shard, self._shards)
+        work = SharedWork(batch, self._shard, self._shards)
         self._run_steps(work)
         if self._evicting:  # keys that every batch needs must fit, or they would be read again each time
             self._limit_bytes, self._evicting = max(self._cache_bytes, 2 * self._nbytes()), False

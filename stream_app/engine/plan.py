@@ -3,6 +3,7 @@
 A series holds one timeline of (time, value) for each key. Features share a series where they can.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf, nan
 from typing import NamedTuple
@@ -59,12 +60,13 @@ class Series:
 class Plan:
     """Depends on the history definitions alone, not on their order, since series are stored by number."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, features: Mapping[str, Feature]) -> None:
         self._spec = spec
         self._series: dict[SeriesKey, Series] = {}
         self.guards: dict[str, tuple[SeriesKey, Fields]] = {}  # where each `distinct` learns that it is late
-        features = sorted((spec.joins | spec.history).items())
-        for name, feature in sorted(features, key=lambda item: not self._needs_values(item[1])):
+        for name, feature in sorted(
+            features.items(), key=lambda item: (not self._needs_values(item[1]), item[0])
+        ):
             self._add(name, feature)
         order = {"values": 0, "pairs": 1, "neighbours": 2, "coverage": 3}
         self.series = sorted(self._series.values(), key=lambda one: (order[one.identity.role], one.identity))

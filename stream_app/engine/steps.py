@@ -25,6 +25,12 @@ from stream_app.engine.timelines import Timelines
 from stream_app.spec import TEXT_KINDS, Spec
 
 
+def shard_of(keys: Keys, shards: int) -> np.ndarray:
+    mixed = (keys[:, 0] * np.uint64(0xA0761D6478BD642F)) ^ keys[:, 1]
+    mixed = ((mixed ^ (mixed >> 32)) * np.uint64(0xE7037ED1A0B428DB)) >> 32
+    return (mixed * np.uint64(shards)) >> 32
+
+
 class SharedWork:
     """One batch on its way through the series, with what several of them need."""
 
@@ -50,9 +56,7 @@ class SharedWork:
         if fields not in self._keys:
             keys = compound_keys([keys_of(self.batch[name]) for name in fields])
             if self._shards > 1:
-                mixed = (keys[:, 0] * np.uint64(0xA0761D6478BD642F)) ^ keys[:, 1]
-                mixed = ((mixed ^ (mixed >> 32)) * np.uint64(0xE7037ED1A0B428DB)) >> 32
-                keys = keys * ((mixed * np.uint64(self._shards)) >> 32 == self._shard)[:, None]
+                keys = keys * (shard_of(keys, self._shards) == self._shard)[:, None]
             self._keys[fields] = keys
         return self._keys[fields]
 

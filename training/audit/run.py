@@ -43,6 +43,7 @@ def read(
     until: Moment,
     rejects: Rejects | None,
     conventions: Conventions | None = None,
+    cluster: str | None = None,
 ) -> tuple[Columns, int, Lives]:
     """One replay gives the labelled rows, a count of the unlabelled, and whole lives of some accounts."""
     require_trainable(spec)
@@ -53,7 +54,7 @@ def read(
         return *collect(lives.watch(batches), spec, start, end), lives
 
     rows, unlabelled, lives = replay_into(
-        consume, sources, spec, references, rejects=rejects, conventions=conventions
+        consume, sources, spec, references, rejects=rejects, conventions=conventions, cluster=cluster
     )
     require_both_classes(rows[LABEL], "the chosen rows", "check the label column, or give more history")
     return rows, unlabelled, lives

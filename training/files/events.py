@@ -1,6 +1,6 @@
 """The valid events of a set of tables, and the fraud reports that their labels imply."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -17,13 +17,21 @@ from stream_app.spec import FRAUDS, Spec
 
 
 def read_tables(
-    tables: list[Table], spec: Spec, stream: str, rejects: Rejects, conventions: Conventions | None = None
+    tables: list[Table],
+    spec: Spec,
+    stream: str,
+    rejects: Rejects,
+    conventions: Conventions | None = None,
+    expect: Callable[[float], object] = float,
 ) -> Generator[Columns, None, None]:
-    """Non-empty batches in the order of the files. Fails at the end of a file with too many invalid rows."""
+    """Non-empty batches in the order of the files. Fails at the end of a file with too many invalid rows.
+
+    Before each batch, `expect` is told how many rows there seem to be in all.
+    """
     title = f"Reading {tables[0].name if len(tables) == 1 else f'{len(tables)} files'}"
-    rows = 0
+    rows, read, total = 0, 0.0, sum(table.size for table in tables)
     is_stream = tables == [STANDARD_INPUT]
-    with progress(title, sum(table.size for table in tables), hidden=is_stream) as advance:
+    with progress(title, total, hidden=is_stream) as advance:
         for number, table in enumerate(tables):
             converter = Converter(spec, stream, conventions or Conventions(), as_messages=is_stream)
             wanted = converter.wanted
@@ -38,11 +46,12 @@ def read_tables(
                 rejects.add_invalid(table.name, problems)
                 if chunk.done and invalid * chunk.done > 0.1 * (valid + invalid):
                     rejects.judge(table.name, valid, invalid)  # ten times what the whole file may have
+                advance(step := (chunk.done - done) * table.size)
+                read, done = read + step, chunk.done
+                expect((rows + valid) * total / read if read else 0.0)
                 if size := length(batch):
                     numbers = {STREAM: float(spec.streams.index(stream)), FILE: float(number)}
                     yield batch | {AT: batch[TIME]} | {name: np.full(size, x) for name, x in numbers.items()}
-                advance((chunk.done - done) * table.size)
-                done = chunk.done
             rejects.judge(table.name, valid, invalid)
             rows += valid
             if valid and absent:

@@ -1,18 +1,14 @@
 """Putting batches of events in order, stably, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from math import ceil
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
+from hitherto.training.files.spool import Spool
 from hitherto.training.files.tables import CHUNK_ROWS
-from stream_app.batch.columns import Columns, concat, from_frame, length, pieces, take, to_frame
-from stream_app.errors import InputError
+from stream_app.batch.columns import Columns, concat, length, pieces, take
 
 ORDER = "_order"
 MEMORY_BYTES = 1 << 28  # what a sort holds before it spills; sorting that much takes about twice as much
@@ -33,24 +29,23 @@ def presorted(batches: Iterable[Columns]) -> Iterator[Columns]:
         yield batch
 
 
-def sort(batches: Iterable[Columns], cleanup: ExitStack) -> tuple[Iterator[Columns], int]:
-    """Read every batch now; return the rows in order and their count. `cleanup` owns temporary files."""
-    runs: list[list[Path]] = []
+def sort(batches: Iterable[Columns], spool: Spool) -> tuple[Iterator[Columns], int]:
+    """Read every batch now; return the rows in order and their count."""
+    runs: list[object] = []
     held: list[Columns] = []
-    rows, size, newest, folder = 0, 0, float("inf"), None
+    rows, size, newest = 0, 0, float("inf")
     for batch in batches:
         held.append(batch)
         rows += length(batch)
         size += sum(column.nbytes for column in batch.values())
         if size > MEMORY_BYTES:
-            folder = folder or Path(cleanup.enter_context(TemporaryDirectory(prefix="hitherto-sort-")))
             for piece in _sorted(held, _SPILLED_ROWS):
                 if piece[ORDER][0] < newest:
-                    runs.append([])
-                runs[-1].append(_spill(piece, folder / f"{len(runs)}-{len(runs[-1])}.arrow"))
+                    runs.append(object())
+                spool.put(runs[-1], piece)
                 newest = piece[ORDER][-1]
             held, size = [], 0
-    return rebatch(merge([*(map(_restore, run) for run in runs), _sorted(held, CHUNK_ROWS)])), rows
+    return rebatch(merge([*map(spool.drain, runs), _sorted(held, CHUNK_ROWS)])), rows
 
 
 def merge(streams: Sequence[Iterator[Columns]]) -> Iterator[Columns]:
@@ -102,17 +97,3 @@ def _sorted(batches: list[Columns], size: int) -> Iterator[Columns]:
         rows = interleave(batches)
         batches.clear()
         yield from pieces(rows, size)
-
-
-def _spill(piece: Columns, path: Path) -> Path:
-    try:
-        to_frame(piece, {}).write_ipc(path)
-    except (OSError, pl.exceptions.ComputeError) as error:
-        raise InputError(f"cannot sort in {path.parent}: {error}; set TMPDIR to a disk with room") from None
-    return path
-
-
-def _restore(path: Path) -> Columns:
-    piece = from_frame(pl.read_ipc(path.read_bytes()))
-    path.unlink()
-    return piece

@@ -1,5 +1,5 @@
 import tempfile
-from contextlib import ExitStack
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -10,6 +10,7 @@ from hitherto.training.files import order
 from hitherto.training.files.events import with_references, with_reports
 from hitherto.training.files.order import ORDER
 from hitherto.training.files.rejects import Rejects
+from hitherto.training.files.spool import Spool
 from stream_app.batch.columns import concat, from_frame, to_frame
 from stream_app.errors import InputError
 
@@ -35,9 +36,9 @@ def test_a_sort_that_spills_is_stable_and_cleans_up(monkeypatch, tmp_path, keys,
     monkeypatch.setattr(order, "MEMORY_BYTES", memory)
     monkeypatch.setattr(order, "_SPILLED_ROWS", 3)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with ExitStack() as cleanup:
-        frames, count = order.sort(pieces(keys, size), cleanup)
-        assert any(tmp_path.iterdir()) == (16 * count > memory)
+    with closing(Spool()) as spool:
+        frames, count = order.sort(pieces(keys, size), spool)
+        assert (spool.nbytes > 0) == (16 * count > memory)
         assert joined(frames)["row"].to_list() == sorted(range(len(keys)), key=keys.__getitem__)
     assert not any(tmp_path.iterdir())
 
