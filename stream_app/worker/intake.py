@@ -157,10 +157,8 @@ class Intake:
             arrivals = without(repeats, repeat_reason(self._context.model.spec), "duplicate")
 
         records = arrivals.records.tolist()
-        admitted[PARTITION], admitted[OFFSET] = (
-            arrivals.partitions,
-            np.array([r.offset for r in records], float),
-        )
+        admitted[PARTITION] = arrivals.partitions
+        admitted[OFFSET] = np.array([record.offset for record in records], float)
         admitted[SENT] = np.array([record.timestamp for record in records], float) * 1000
         return admitted, Envelopes.of(arrivals.records[admitted[STREAM] == TRANSACTION].tolist())
 

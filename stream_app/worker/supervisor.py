@@ -25,6 +25,7 @@ GROUP = "joining the consumer group"
 RESTART_DELAY_S = 1
 FINISH_S, POLL_S = 8, 0.05
 GUARD_S = 2
+CANCEL_AGAIN_S = 10  # longer than a stage takes to close
 PUBLISH_S, PUBLISH_AGAIN_S = 1, 600
 MAX_FAILURES, FAILURE_WINDOW_S = 6, 60
 STAND_BY = {role: partial(stages.stand_by, role) for role in (INTAKE, HISTORY)}
@@ -137,9 +138,10 @@ class Supervisor:
     async def _run_only(self, wanted: list[Stage]) -> None:
         observer = self._context.observer
         lost = {stage: self._tasks.pop(stage) for stage in list(self._tasks) if stage not in wanted}
-        for task in lost.values():
-            task.cancel()
-        await asyncio.gather(*lost.values(), return_exceptions=True)
+        while running := [task for task in lost.values() if not task.done()]:
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running, timeout=CANCEL_AGAIN_S)
         for stage in lost:
             self._watchdog.forget(stage.name)
             del observer.stages[stage.name]
@@ -150,15 +152,20 @@ class Supervisor:
                 self._tasks[stage] = asyncio.create_task(self._keep_running(stage))
 
     async def _keep_running(self, stage: Stage) -> None:
-        def running() -> None:
+        def beat() -> None:
+            if stage not in self._tasks:  # Faust and aiokafka can each absorb a cancellation
+                raise asyncio.CancelledError
             self._watchdog.beat(stage.name)
+
+        def running() -> None:
+            beat()
             if self._context.observer.stages[stage.name] != "running":
                 self._set_state(stage, "running")
 
-        pulse = stages.Pulse(lambda: self._watchdog.beat(stage.name), running)
+        pulse = stages.Pulse(beat, running)
         failures: deque[float] = deque(maxlen=MAX_FAILURES)
         damages = set()
-        while True:
+        while stage in self._tasks:
             # Starting fences the other owner, so only a worker that knows it is the owner may.
             await self._settled.wait()
             try:
