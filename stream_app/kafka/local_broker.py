@@ -170,7 +170,7 @@ class LocalCluster:
             node.cluster_id = self.nodes[1].cluster_id
             node.settings |= {"node.id": number, "controller.quorum.voters": voters, **_replication(size)}
             # How long a coordinator waits for a frozen peer to end a transaction.
-            node.settings.setdefault("request.timeout.ms", 5000)
+            node.settings.setdefault("request.timeout.ms", 3000)
 
     def __enter__(self) -> Self:
         with ExitStack() as started:

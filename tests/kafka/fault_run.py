@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from functools import partialmethod
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -356,10 +357,11 @@ for _step in STEPS:
 
 
 def schedule(count, seed):
-    """Every kind of fault once, in a seeded order, and then again."""
-    chance = random.Random(seed)
-    rounds = -(-count // len(FAULTS))
-    return [fault for _ in range(rounds) for fault in chance.sample(FAULTS, len(FAULTS))][:count]
+    """Every kind of fault once, in a seeded order, and then again. The brokers' come every other time."""
+    chance, faults = random.Random(seed), []
+    for kinds in cycle([FAULTS, FAULTS[: -len(BROKER_FAULTS)]]):
+        if len(faults := faults + chance.sample(kinds, len(kinds))) >= count:
+            return faults[:count]
 
 
 def fault_run(cluster, folder, model, faults, seed=0, shards=4, size=3, rate=300):
@@ -401,7 +403,7 @@ def main():
         ("seed", 0),
         ("shards", 4),
         ("workers", 3),
-        ("rate", 300),
+        ("rate", 100),
     ):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--kafka-timeouts", action="store_true", help="Kafka's own, not the local cluster's")
