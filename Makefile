@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FAULT_TESTS := tests/kafka/live/test_faults.py
 
 .PHONY: demo check test bounds lint kafka faults benchmarks
 
@@ -11,7 +12,8 @@ check: lint
 	$(BIN)/pytest --quiet --numprocesses auto --dist worksteal --ignore tests/kafka
 
 test: check bounds
-	$(BIN)/pytest tests/kafka
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/kafka --ignore $(FAULT_TESTS)
+	$(BIN)/pytest $(FAULT_TESTS)
 
 # The engine's tests with every array index checked. Checked kernels are cached under names of their own.
 bounds: .venv/installed-dev

@@ -389,9 +389,9 @@ def fault_run(cluster, folder, model, faults, seed=0, shards=4, size=3, rate=300
     return verified(address, topics.app, model.path), judge(address, topics.app, model, is_valid), run.pauses
 
 
-def passed(report, judged, pauses):
+def passed(report, judged, pauses, resume_s=RESUME_S):
     agreed = (report.scores, report.rejects) == (judged["scores"], judged["rejects"]) and report.scores > 0
-    resumed = all(pause <= RESUME_S for some in pauses.values() for pause in some)
+    resumed = all(pause <= resume_s for some in pauses.values() for pause in some)
     wrong = judged["lost"] or judged["repeated"] or judged["differing"]
     return agreed and resumed and report.passed and not wrong
 
