@@ -1,5 +1,6 @@
 """The engine's store on RocksDB."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -12,6 +13,7 @@ from stream_app.errors import HithertoError, StateDamaged
 
 MEGABYTE = 1 << 20
 _SIGNS_OF_DAMAGE = "Corruption", "No such file", "Invalid argument"
+_LOG_START = struct.Struct("<7xQ")  # a record's header, then the number of its first write
 _SPILLED_RECORDS = 50_000
 _KEYS_PER_GET = 128  # a longer multi-get is slower for each key, and pins a block for each
 
@@ -54,12 +56,34 @@ class RocksStore:
         options.set_keep_log_file_num(2)
         with self._guarded():
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._require_no_hole()
             db = rocksdict.Rdict(str(self.path), options)
             written = self._writes_at_close.read_bytes() if self._writes_at_close.exists() else b""
             if (lost := int.from_bytes(written) - db.latest_sequence_number()) > 0:
                 db.close()
                 raise StateDamaged(f"the state in {self.path} is damaged: its last {lost} writes are gone")
         return db
+
+    def _require_no_hole(self) -> None:
+        """Without its end, a manifest forgets tables. RocksDB would still apply the log that follows them."""
+        import rocksdict
+
+        logs = [
+            path for path in sorted(self.path.glob("[0-9]*.log")) if path.stat().st_size >= _LOG_START.size
+        ]
+        if not logs:
+            return
+        with logs[0].open("rb") as log:
+            (first_logged,) = _LOG_START.unpack(log.read(_LOG_START.size))
+        with TemporaryDirectory(prefix="hitherto-") as no_logs:
+            options = rocksdict.Options(raw_mode=True)
+            options.set_wal_dir(no_logs)
+            with closing(
+                rocksdict.Rdict(str(self.path), options, access_type=rocksdict.AccessType.read_only())
+            ) as db:
+                lost = first_logged - 1 - db.latest_sequence_number()
+        if lost > 0:
+            raise StateDamaged(f"the state in {self.path} is damaged: {lost} of its writes are gone")
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         found, get = [], self.db.get

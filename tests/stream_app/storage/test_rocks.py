@@ -1,7 +1,9 @@
 """Damage to RocksDB's files is an error, and never less data."""
 
 import shutil
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import closing, suppress
 
 import pytest
 
@@ -74,3 +76,28 @@ def test_a_flipped_bit_in_a_streams_folder_never_scores_a_repeat(tmp_path):
     flip(table, table.read_bytes().index(b"payment-1000") / table.stat().st_size)
     with pytest.raises(StateDamaged, match="checksum mismatch"):
         Stream(model, state_dir=tmp_path / "state")
+
+
+CRASH = """
+import os, sys
+from stream_app.storage.rocks import RocksStore
+store = RocksStore(sys.argv[1])
+for key in sys.argv[2:]:
+    store.db.flush() if key == "flush" else store.write([(key.encode(), b"1")])
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("runs", [["a", "b", "c"], ["a flush b flush c"]])
+def test_a_manifest_that_is_cut_short_after_a_crash_leaves_no_hole(tmp_path, runs):
+    """RocksDB would forget the tables that the lost end names, and still apply its later log."""
+    for keys in runs:
+        subprocess.run([sys.executable, "-c", CRASH, tmp_path / "state", *keys.split()], check=True)
+    (manifest,) = (tmp_path / "state").glob("MANIFEST-*")
+    whole, found = manifest.read_bytes(), []
+    for size in range(len(whole), 0, -7):
+        folder = shutil.copytree(tmp_path / "state", tmp_path / str(size))
+        (folder / manifest.name).write_bytes(whole[:size])
+        with suppress(StateDamaged), closing(RocksStore(folder)) as store:
+            found.append((size, store.get([b"a", b"b", b"c"])))
+    assert found[0][0] == len(whole) and all(values == [b"1"] * 3 for _, values in found), found
