@@ -29,8 +29,8 @@ def replay(
 ) -> Any:
     """The training set: each accepted transaction in order, with the features it had at the time.
 
-    `data` is a pandas or Polars frame, a file, a folder, or a list of those. The result is a pandas
-    frame if `data` is one, and a Polars frame otherwise.
+    `data` is a pandas or Polars frame, a file, a folder, a URL of Parquet, or a list of those. The result
+    is a pandas frame if `data` is one, and a Polars frame otherwise.
     """
     loaded = _spec(spec)
 

@@ -1,5 +1,6 @@
 """Errors meant for users. The command line prints them without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -32,6 +33,16 @@ class InputError(HithertoError):
 
 class SpecError(InputError):
     """A mistake in a spec."""
+
+
+def is_url(name: object) -> bool:
+    """Also after `Path` has made one slash of the two."""
+    return bool(re.match(r"[A-Za-z][A-Za-z0-9+]+:/", str(name)))
+
+
+def require_local(path: object, what: str) -> None:
+    if is_url(path):
+        raise InputError(f"{what} cannot be at a URL; give a path on this machine")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, TypeVar
 import polars as pl
 
 from hitherto.training.files.convert import FILE, LINE
-from hitherto.training.files.formats import STANDARD_STREAM, format_of
-from hitherto.training.files.output import open_output
+from hitherto.training.files.formats import STANDARD_STREAM
+from hitherto.training.files.output import destination, open_output
 from hitherto.training.files.rejects import Rejects
-from hitherto.training.files.sources import tables_in
+from hitherto.training.files.sources import data_files, tables_in
+from hitherto.training.files.urls import Url, locate
 from hitherto.training.progress import printable
 from hitherto.training.replay import output_frame, replay, replay_into
 from stream_app.batch.columns import Columns
@@ -26,10 +27,10 @@ T = TypeVar("T")
 
 
 def export_features(
-    files: Sequence[Path],
+    files: Sequence[str],
     spec: Spec,
-    output: Path,
-    references: Mapping[str, Path],
+    output: str,
+    references: Mapping[str, str],
     cluster: str | None = None,
 ) -> None:
     def consume(batches: Iterator[Columns], _rejects: Rejects) -> None:
@@ -39,10 +40,10 @@ def export_features(
 
 
 def export_scores(
-    files: Sequence[Path],
+    files: Sequence[str],
     scorer: "Scorer",
-    output: Path,
-    references: Mapping[str, Path],
+    output: str,
+    references: Mapping[str, str],
     cluster: str | None = None,
 ) -> "Summary":
     """A row on which the model fails is listed with the invalid ones, and is left out like them."""
@@ -72,20 +73,16 @@ def export_scores(
 
 def _run(
     consume: Callable[[Iterator[Columns], Rejects], T],
-    files: Sequence[Path],
+    files: Sequence[str],
     spec: Spec,
-    output: Path,
-    references: Mapping[str, Path],
+    output: str,
+    references: Mapping[str, str],
     cluster: str | None,
 ) -> T:
-    if str(output) != STANDARD_STREAM:
-        format_of(str(output))
-        if output.exists() and any(
-            file.exists() and output.samefile(file) for file in [*files, *references.values()]
-        ):
-            raise InputError(f"{output} is also an input; write to another file")
+    if output != STANDARD_STREAM and _is_among(destination(output), [*files, *references.values()]):
+        raise InputError(f"{output} is also an input; write to another file")
     with Rejects(beside=output) as rejects:
-        if str(output) == STANDARD_STREAM:  # what has been printed cannot be taken back
+        if output == STANDARD_STREAM:  # what has been printed cannot be taken back
             return consume(replay(files, spec, references, rejects=rejects, cluster=cluster), rejects)
         return replay_into(
             lambda batches: consume(batches, rejects),
@@ -97,11 +94,20 @@ def _run(
         )
 
 
-def _write(output: Path, frames: Iterable[pl.DataFrame]) -> None:
+def _is_among(output: Path | Url, names: Sequence[str]) -> bool:
+    inputs = list(map(locate, names))
+    if isinstance(output, Url):
+        return any(output in data_files(url) for url in inputs if isinstance(url, Url))
+    return output.exists() and any(
+        isinstance(file, Path) and file.exists() and output.samefile(file) for file in inputs
+    )
+
+
+def _write(output: str, frames: Iterable[pl.DataFrame]) -> None:
     rows = 0
     with open_output(output) as write:
         for frame in frames:
             write(frame)
             rows += frame.height
-    if str(output) != STANDARD_STREAM:
+    if output != STANDARD_STREAM:
         print(printable(f"Wrote {rows:,} rows to {output}"), file=sys.stderr)

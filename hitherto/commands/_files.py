@@ -1,17 +1,17 @@
 """Arguments and options shared by the commands that read files."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stream_app.errors import InputError
+from stream_app.errors import InputError, is_url
 
 Files = Annotated[
-    list[Path],
+    list[str],
     typer.Argument(
         metavar="FILE...",
-        help="CSV, JSON Lines or Parquet files, or folders of them; text may be .gz or .zip.",
+        help="CSV, JSON Lines or Parquet files, or folders of them; text may be .gz or .zip. "
+        "Parquet may be at a URL, such as s3://bucket/prefix.",
     ),
 ]
 SpecName = Annotated[str, typer.Option("--spec", help="A TOML file, or the name of a built-in spec.")]
@@ -23,8 +23,13 @@ DaskCluster = Annotated[
     str | None, typer.Option("--cluster", metavar="ADDRESS", help="Compute history on this Dask scheduler.")
 ]
 Output = Annotated[
-    Path,
-    typer.Option("--output", "-o", help="A .csv, .jsonl or .parquet file, or - for JSON Lines on stdout."),
+    str,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="A .csv, .jsonl or .parquet file, a .parquet URL, or - for JSON Lines on stdout.",
+    ),
 ]
 Since = Annotated[str | None, typer.Option("--from", metavar="DATE", help="Earlier rows only build history.")]
 Until = Annotated[
@@ -32,13 +37,15 @@ Until = Annotated[
 ]
 
 
-def references_of(values: list[str] | None) -> dict[str, Path]:
-    references: dict[str, Path] = {}
+def references_of(values: list[str] | None) -> dict[str, str]:
+    references: dict[str, str] = {}
     for value in values or []:
+        if is_url(value):  # not quoted, since it may hold a secret
+            raise InputError("--reference: expected NAME=URL")
         name, _, file = value.partition("=")
         if not (name and file):
             raise InputError(f"--reference {value}: expected NAME=FILE")
         if name in references:
             raise InputError(f"--reference {name} is given twice; for several files, give their folder")
-        references[name] = Path(file)
+        references[name] = file
     return references

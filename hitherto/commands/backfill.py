@@ -31,7 +31,7 @@ def backfill(
 
     from hitherto.training.dataset import period
     from hitherto.training.files.rejects import Rejects
-    from hitherto.training.files.sources import data_files
+    from hitherto.training.files.sources import data_files, digest_of
     from hitherto.training.replay import read_events
     from stream_app.control.backfill import job_id, load_history
     from stream_app.model.folder import SPEC, read_folder
@@ -43,7 +43,7 @@ def backfill(
     references = references_of(reference)
     until_us = None if until is None else period(loaded, None, until)[1]
     sources = [*files, *(references[name] for name in sorted(references))]
-    job = job_id([file for path in sources for file in data_files(path)], loaded, until_us)
+    job = job_id((digest_of(file) for name in sources for file in data_files(name)), loaded, until_us)
     with Rejects(beside=topics.app) as rejects:
         batches = read_events(files, loaded, references, rejects=rejects)
         result = asyncio.run(load_history(cluster, topics, loaded, job, batches, until_us))

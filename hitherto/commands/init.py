@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stream_app.errors import InputError
+from stream_app.errors import InputError, require_local
 
 
 def _column(help: str, *names: str) -> Any:
@@ -15,7 +15,7 @@ def _value(metavar: str, help: str) -> Any:
 
 
 def init(
-    file: Annotated[Path, typer.Argument(help="A file of transactions, or a folder of them.")],
+    file: Annotated[str, typer.Argument(help="A file of transactions, a folder of them, or a URL.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="SPEC", help="The TOML file to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace SPEC if it exists.")] = False,
     time: Annotated[list[str] | None, _column("When the transaction happened. Repeat it for parts.")] = None,
@@ -42,10 +42,11 @@ def init(
     import msgspec
 
     from hitherto.training.draft import Options, draft
-    from hitherto.training.files.output import atomic
+    from hitherto.training.files.output import atomic, writing_to
     from hitherto.training.progress import printable
     from stream_app.spec.input import Input
 
+    require_local(output, "a spec")
     if output.exists() and not force:
         raise InputError(f"{output} exists; add --force to replace it")
     try:
@@ -68,7 +69,7 @@ def init(
         input=given,
     )
     text, roles = draft(file, options)
-    with atomic(output) as spec:
+    with atomic(output) as spec, writing_to(output):
         spec.write(text.encode())
     found = {
         "time": " + ".join(roles.time.fields),

@@ -26,5 +26,5 @@ def score(
     for note in scorer.model.notes:
         console.print(note, markup=False)
     summary = export_scores(files, scorer, output, references_of(reference), cluster)
-    if str(output) != "-" or console.is_terminal:
+    if output != "-" or console.is_terminal:
         console.print(summary.table())

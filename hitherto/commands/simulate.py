@@ -1,12 +1,16 @@
 import sys
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 
 def simulate(
-    output: Annotated[Path, Option("--output", "-o", help="A CSV, JSON Lines or Parquet file, or -.")],
+    output: Annotated[
+        str,
+        Option(
+            "--output", "-o", metavar="FILE", help="A CSV, JSON Lines or Parquet file, a .parquet URL, or -."
+        ),
+    ],
     rows: Annotated[int, Option(help="How many transactions, spread over 31 days.")] = 100_000,
     seed: Annotated[int, Option(help="The same seed and size give the same file.")] = 0,
     new_accounts: Annotated[

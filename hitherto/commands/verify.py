@@ -23,7 +23,10 @@ def verify(
     ] = None,
     models: Annotated[list[Path] | None, option("models", "A folder of such models.", "Models")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Also write the live features as a training set.")
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Also write the live features as a training set."
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -52,7 +55,7 @@ def verify(
         raise CheckFailed(f"what was published is not what the recorded order gives: {counts}")
 
 
-async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: Path | None) -> "Verification":
+async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: str | None) -> "Verification":
     from hitherto.training.progress import progress
     from stream_app.batch.columns import LABEL
     from stream_app.control.labels import Labeller

@@ -7,8 +7,7 @@ times, whole or in part, and each event is counted once.
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Iterator
-from hashlib import file_digest, sha256
-from pathlib import Path
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,15 +76,10 @@ async def load_history(
     return Result(row, loaded.rows, bool(applied))
 
 
-def job_id(paths: Iterable[Path], spec: Spec, until: float | None) -> str:
-    """Files with the same content are the same job, wherever they are."""
+def job_id(digests: Iterable[bytes], spec: Spec, until: float | None) -> str:
+    """Files with the same content are the same job, wherever they are. `digests` has each one's."""
     job = sha256(f"{digest_of(definitions_of(spec))} {until}".encode())
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                job.update(file_digest(file, "sha256").digest())
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
+    job.update(b"".join(digests))
     return job.hexdigest()[:16]
 
 

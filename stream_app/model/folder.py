@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from stream_app.errors import InputError
+from stream_app.errors import InputError, require_local
 
 FORMAT = 1
 MANIFEST = "model.json"
@@ -48,6 +48,7 @@ class ModelManifest(_Versioned):
 
 def check_destination(path: str | Path) -> None:
     """Refuse a path at which a model cannot be written, or where it would replace something else."""
+    require_local(path, "a model folder")
     path = Path(path).resolve()
     if path.exists() and not (path.is_dir() and (_is_model(path) or not any(path.iterdir()))):
         raise InputError(f"{path} exists and is not a model folder; choose another path")
@@ -100,6 +101,7 @@ def write_folder(
 
 
 def read_manifest(path: Path) -> ModelManifest:
+    require_local(path, "a model folder")
     text = _read(path, MANIFEST)
     try:
         if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:

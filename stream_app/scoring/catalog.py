@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from stream_app.errors import InputError
+from stream_app.errors import InputError, require_local
 from stream_app.model import Model, read_manifest
 from stream_app.model.folder import NoModel
 from stream_app.scoring.scorer import Scorer
@@ -22,6 +22,8 @@ class ModelCatalog:
     def __init__(
         self, paths: Sequence[Path], loaded: Model | None = None, prepare: Callable[[Scorer], object] = id
     ) -> None:
+        for path in paths:
+            require_local(path, "a model folder")
         self._paths, self._loaded, self._prepare = paths, loaded, prepare
         self.model = lru_cache(KEPT)(self._model)
         self.scorer = lru_cache(KEPT)(self._scorer)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from stream_app.errors import SpecError, nearest
+from stream_app.errors import SpecError, nearest, require_local
 from stream_app.spec.sections import Duration, Field, Time
 from stream_app.spec.spec import Document, Spec
 
@@ -19,6 +19,7 @@ MAX_BYTES = 10_000_000
 
 def load_spec(source: str | Path) -> Spec:
     """Read a TOML file, or the built-in spec of that name."""
+    require_local(source, "a spec")
     path = Path(source) if Path(source).is_file() else BUILTIN.get(str(source))
     if path is None:
         raise SpecError(f"{source}: no such spec file or built-in spec; {nearest(str(source), BUILTIN)}")

@@ -9,6 +9,7 @@ from hitherto.cli import application
 from stream_app.scoring.scorer import Scorer
 from tests import shop
 from tests.kafka.workers import Workers, create_topic, read_json, read_topic
+from tests.object_store import object_store
 
 ROWS = 3000
 
@@ -65,3 +66,18 @@ def test_labels_stay_behind_and_bad_rows_are_kept(broker, topics, send, tmp_path
     assert all(record.key.decode() == json.loads(record.value)["id"] for record in records)
     assert read_topic(broker, topics["frauds"]) == []
     assert "amount" in (tmp_path / f"{topics.app}.rejects.jsonl").read_text()
+
+
+def test_send_and_backfill_read_from_an_object_store(broker, topics, frame, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shop.toml").write_text(shop.SPEC)
+    with object_store(tmp_path / "store") as store:
+        store.put("payments/all.parquet", frame)
+        accounts = store.put("accounts.parquet", shop.accounts())
+        words = ["s3://data/payments", "--spec", "shop.toml", "--reference", f"accounts={accounts}"]
+        sent, loaded = (
+            CliRunner().invoke(application(), [name, *words, "--broker", broker, "--app", app])
+            for name, app in (("send", topics.app), ("backfill", f"{topics.app}-loaded"))
+        )
+    assert f"Sent 3,000 records to {topics['transactions']}" in sent.stdout
+    assert f"Queued {ROWS + frame['fraud'].sum() + len(shop.accounts()):,} events" in loaded.stdout

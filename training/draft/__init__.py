@@ -13,11 +13,11 @@ from hitherto.training.files.sources import tables_in
 from stream_app.spec import TRANSACTIONS, parse_spec
 
 
-def draft(source: Path, options: Options) -> tuple[str, Roles]:
+def draft(source: str | Path, options: Options) -> tuple[str, Roles]:
     """A commented spec that has been tried on the start of the file, and what each column was taken for."""
     tables = tables_in(source)
     roles = assign_roles(survey(tables, options.input), options)
-    text = spec_text(roles, source.name)
+    text = spec_text(roles, Path(source).name)
     for _ in islice(read_tables(tables, parse_spec(text), TRANSACTIONS, Rejects()), SAMPLE_CHUNKS):
         pass
     return text, roles

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +10,29 @@ import numpy as np
 import polars as pl
 
 from hitherto.training.files.footer import special_types
+from hitherto.training.files.store_errors import cause_of
 from hitherto.training.files.tables import CHUNK_ROWS, Chunk, Raw, Wanted, typed
+from hitherto.training.files.urls import Url
 from stream_app.errors import InputError
 from stream_app.values.names import with_nested
 
 _PARQUET_SLICE_ROWS = 8 * CHUNK_ROWS  # a slice decodes the row groups it touches, so small ones repeat work
 
 
-def read_parquet(path: Path, wanted: Wanted) -> Iterator[Chunk]:
+def read_parquet(path: Path | Url, wanted: Wanted) -> Iterator[Chunk]:
     # Polars would refuse a whole file for a zone such as +05:30. Instants are stored in UTC whatever it is.
     os.environ["POLARS_IGNORE_TIMEZONE_PARSE_ERROR"] = "1"
+    options = path.polars_options() if isinstance(path, Url) else {}
+    scan = partial(pl.scan_parquet, str(path), glob=False, **options)
     try:
-        schema, special = pl.scan_parquet(path, glob=False).collect_schema(), special_types(path)
+        schema, special = scan().collect_schema(), special_types(path)
         exact = {name: _stored_as(name, dtype, special) for name, dtype in schema.items()}
-        table = pl.scan_parquet(path, glob=False, schema=exact if "INT96" in special.values() else None)
+        table = scan(schema=exact if "INT96" in special.values() else None)
         yield from read_polars(table, wanted, special)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(f"cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+        raise InputError(f"cannot be read as Parquet: {cause_of(error)}") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or cause_of(error)}") from None
 
 
 def read_polars(

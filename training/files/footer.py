@@ -1,10 +1,11 @@
 """The types in a Parquet file's footer that Polars does not tell apart: to it, a UUID is just bytes."""
 
-import os
 from collections.abc import Iterator
+from io import SEEK_END, BytesIO
 from pathlib import Path
 from typing import IO, Any
 
+from hitherto.training.files.urls import Url
 from stream_app.batch.packed import read_varint, read_zigzag
 
 # Field numbers and codes of parquet.thrift.
@@ -15,13 +16,19 @@ _LOGICAL_TYPES = {13: "BSON", 14: "UUID", 16: "VARIANT", 17: "GEOMETRY", 18: "GE
 _MAX_PRECISION = 38
 
 
-def special_types(path: Path) -> dict[str, str]:
+def special_types(path: Path | Url) -> dict[str, str]:
     """By each column's path, with dots. Call it on a file that Polars has opened."""
-    with path.open("rb") as file:
-        file.seek(-8, os.SEEK_END)
-        file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
-        elements = iter(next(value for number, value in _fields(file) if number == _SCHEMA))
+    footer = BytesIO(_tail(path, 8 + int.from_bytes(_tail(path, 8)[:4], "little")))
+    elements = iter(next(value for number, value in _fields(footer) if number == _SCHEMA))
     return dict(_children(next(elements), elements, ""))
+
+
+def _tail(path: Path | Url, count: int) -> bytes:
+    if isinstance(path, Url):
+        return path.tail(count)
+    with path.open("rb") as file:
+        file.seek(-count, SEEK_END)
+        return file.read()
 
 
 def _children(

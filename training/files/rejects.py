@@ -1,6 +1,7 @@
 """The rows that were left out: counted, and written down with their line and reason."""
 
 import json
+import re
 import sys
 import threading
 from collections import Counter
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import IO, Self
 
 from hitherto.training.files.formats import STANDARD_STREAM
-from hitherto.training.files.output import atomic
+from hitherto.training.files.output import atomic, writing_to
+from hitherto.training.files.urls import Url, locate
 from hitherto.training.progress import printable
 from stream_app.errors import InputError
 from stream_app.values.events import GOT
@@ -18,17 +20,19 @@ from stream_app.values.events import GOT
 REJECTS_SUFFIX = ".rejects.jsonl"
 
 _TOLERATED_SHARE, _TOLERATED_ROWS = 0.01, 10
+_NAME_LENGTH = 150  # a key can be longer than a file's name
 
 
 class Rejects:
     """Collects rejected rows. As a context manager it also finishes their file and prints a summary.
 
     They are written beside an output, or to standard error when that output is `-`, or else only counted.
+    Those of an output at a URL go to the current folder: beside it, they would break readers of its prefix.
     """
 
     def __init__(self, beside: Path | str | None = None) -> None:
         self._to_terminal = str(beside) == STANDARD_STREAM
-        self.path = Path(f"{Path(beside)}{REJECTS_SUFFIX}") if beside and not self._to_terminal else None
+        self.path = _list_for(locate(beside)) if beside and not self._to_terminal else None
         self._lock = threading.Lock()
         self._cleanup = ExitStack()
         self._file: IO[bytes] | None = None
@@ -40,7 +44,7 @@ class Rejects:
     def __exit__(self, failure: object, *_: object) -> None:
         self._cleanup.close()
         if failure is None:
-            if self.path and not (self.invalid or self.repeated):
+            if self.path and not (self.invalid or self.repeated) and self.path.exists():
                 self.path.unlink(missing_ok=True)
             for line in self.summary():
                 print(f"warning: {line}", file=sys.stderr)
@@ -111,9 +115,23 @@ class Rejects:
         text = "".join(json.dumps(row) + "\n" for row in rows)
         if self.path and text:
             self._file = self._file or self._cleanup.enter_context(atomic(self.path))
-            self._file.write(text.encode())
+            try:
+                with writing_to(self.path):
+                    self._file.write(text.encode())
+                    self._file.flush()  # a full disk must show before the output takes its place
+            except InputError:
+                self.path = self._file = None
+                with self._cleanup:  # which now discards the list
+                    raise
         else:
             print(text, end="", file=sys.stderr, flush=True)
+
+
+def _list_for(output: Path | Url) -> Path:
+    if isinstance(output, Url):
+        name = re.sub(r"[^A-Za-z0-9.=-]", "_", str(output).partition("://")[2])
+        return Path(name[-_NAME_LENGTH:] + REJECTS_SUFFIX)
+    return Path(f"{output}{REJECTS_SUFFIX}")
 
 
 def _rows(count: int, adjective: str) -> str:

@@ -1,4 +1,4 @@
-"""From what a user names to tables that can be read: files, folders, archives, frames and standard input."""
+"""From what a user names to tables that can be read: files, folders, archives, URLs, frames and stdin."""
 
 import gzip
 import os
@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
+from hashlib import file_digest
+from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple, TypeAlias, cast
 
 import polars as pl
@@ -20,10 +21,11 @@ from hitherto.training.files.formats import STANDARD_STREAM, format_of, known_fo
 from hitherto.training.files.json_lines import read_json_lines
 from hitherto.training.files.rejects import REJECTS_SUFFIX
 from hitherto.training.files.tables import Chunk, Wanted
+from hitherto.training.files.urls import Url, locate
 from stream_app.errors import InputError
 from stream_app.spec.input import Input
 
-Source: TypeAlias = Any  # a path to a file or folder, `-`, or a pandas or Polars frame
+Source: TypeAlias = Any  # a path to a file or folder, a URL, `-`, or a pandas or Polars frame
 
 
 class Table(NamedTuple):
@@ -53,11 +55,35 @@ def tables_in(sources: Source | Sequence[Source]) -> list[Table]:
     return tables
 
 
-def data_files(path: Path) -> list[Path]:
-    """A file itself, or those in a folder that hold data."""
+def data_files(name: str | Path | Url) -> Sequence[Path | Url]:
+    """A file itself, or those that hold data in a folder, under a prefix or by a URL's pattern."""
+    if isinstance(path := locate(name), Url):
+        return _objects(path)
     if not path.is_dir():
         return [path]
     return [file for file in sorted(path.rglob("*")) if file.is_file() and _is_data(file.relative_to(path))]
+
+
+def digest_of(file: Path | Url) -> bytes:
+    if isinstance(file, Url):
+        return file.digest()
+    try:
+        with file.open("rb") as content:
+            return file_digest(content, "sha256").digest()
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _objects(url: Url) -> list[Url]:
+    found = url.objects()
+    if not found:
+        raise InputError(f"{url}: no object has this name, prefix or pattern, or it is empty")
+    objects = [each for each, below in found.items() if below is None or _is_data(below)]
+    if not objects:
+        raise InputError(f"{url} holds no Parquet file")
+    for each in objects:
+        each.require_parquet()
+    return objects
 
 
 def _expand(source: Source) -> list[Table]:
@@ -69,7 +95,8 @@ def _expand(source: Source) -> list[Table]:
         raise InputError(f"expected a path or a pandas or Polars frame, got {type(source).__name__}")
     if str(source) == STANDARD_STREAM:
         return [STANDARD_INPUT]
-    path = Path(source)
+    if isinstance(path := locate(source), Url):
+        return [_parquet(each, each.size) for each in _objects(path)]
     if path.is_dir():
         tables = [table for file in data_files(path) for table in _expand(file)]
     elif not path.is_file():
@@ -77,7 +104,7 @@ def _expand(source: Source) -> list[Table]:
     elif path.suffix.lower() == ".zip":
         tables = _archive(path)
     elif format_of(str(path)).kind == "parquet":
-        tables = [Table(str(path), path.stat().st_size, lambda wanted, _: read_parquet(path, wanted))]
+        tables = [_parquet(path, path.stat().st_size)]
     else:
         tables = [Table(str(path), path.stat().st_size, partial(_read_text, path, None))]
     if not tables:
@@ -85,7 +112,11 @@ def _expand(source: Source) -> list[Table]:
     return tables
 
 
-def _is_data(path: Path) -> bool:
+def _parquet(path: Path | Url, size: int) -> Table:
+    return Table(str(path), size, lambda wanted, _: read_parquet(path, wanted))
+
+
+def _is_data(path: PurePath) -> bool:
     if any(part.startswith((".", "_")) for part in path.parts) or path.name.endswith(REJECTS_SUFFIX):
         return False
     return path.suffix.lower() == ".zip" or known_format(path.name) is not None
