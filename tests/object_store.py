@@ -15,13 +15,13 @@ from obstore.store import S3Store
 from stream_app.kafka.local_broker import HOST
 from tests.tools import program
 
-BUCKET, KEY_ID, SECRET = "data", "dummy-key-id", "dummy-secret"
+KEY_ID, SECRET = "dummy-key-id", "dummy-secret"
 PARTS = "master", "volume", "filer", "s3"
 
 
 class Server:
-    def __init__(self, folder):
-        self.folder, self.program = folder, program("weed")
+    def __init__(self, folder, bucket):
+        self.folder, self.bucket, self.program = folder, bucket, program("weed")
         with ExitStack() as held:
             self.ports = {
                 name: held.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
@@ -30,7 +30,8 @@ class Server:
             }
         self.address = f"{HOST}:{self.ports['s3.port']}"
 
-    def start(self):
+    def start(self, again=False):
+        """Started `again`, it takes 20 seconds to accept writes, so only reads are waited for."""
         words = [self.program, "server", "-s3", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}"]
         words += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=100"]
         words += ["-master.raftHashicorp", "-master.raftBootstrap"]  # elects itself sooner
@@ -38,11 +39,14 @@ class Server:
         self.folder.mkdir(exist_ok=True)
         with (log := self.folder / "log").open("w") as file:
             self.process = subprocess.Popen(words, cwd=self.folder, stdout=file, stderr=file)
-        self.client = S3Store(BUCKET, client_options={"allow_http": True}, retry_config={"max_retries": 0})
+        self.client = S3Store(
+            self.bucket, client_options={"allow_http": True}, retry_config={"max_retries": 0}
+        )
         deadline = time.monotonic() + 120
         while True:
             try:
-                return self.put("ready", b"." * 2000)  # this server makes a bucket when it is written to
+                # This server makes a bucket when it is written to.
+                return self.get("ready") if again else self.put("ready", b"." * 2000)
             except (BaseError, OSError):
                 assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
                 time.sleep(0.1)
@@ -60,7 +64,7 @@ class Server:
             content.write_parquet(file := BytesIO())
             content = file.getvalue()
         self.client.put(key, content)
-        return f"s3://{BUCKET}/{key}"
+        return f"s3://{self.bucket}/{key}"
 
     def get(self, key):
         return bytes(self.client.get(key).bytes())
@@ -70,9 +74,9 @@ class Server:
 
 
 @contextmanager
-def object_store(folder):
+def object_store(folder, bucket="data"):
     """A running server, which the environment names with credentials and a region, so no other is asked."""
-    server = Server(folder)
+    server = Server(folder, bucket)
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("AWS_") or name.lower().endswith("_proxy"):

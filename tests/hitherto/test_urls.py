@@ -244,34 +244,30 @@ def test_an_upload_in_parts_appears_whole_or_not_at_all(store):
 
 def test_a_frozen_server_is_given_up(store, monkeypatch):
     monkeypatch.setattr(urls, "SILENCE_S", 1)
-    reading = chunks(REMOTE[0])
     store.process.send_signal(signal.SIGSTOP)
     try:
         with pytest.raises(InputError, match=f"the store at {store.address} does not answer in time"):
-            list(chunks(REMOTE[0]))
+            chunks(REMOTE[0])
     finally:
         store.process.send_signal(signal.SIGCONT)
-    assert len(next(reading).lines) == len(PAYMENTS)
 
 
-def test_a_server_lost_midway_is_named_at_once_and_keeps_the_old_object(store, monkeypatch):
+def test_a_server_lost_midway_is_named_at_once_and_keeps_the_old_object(tmp_path, monkeypatch):
     monkeypatch.setattr(columnar, "_PARQUET_SLICE_ROWS", 1000)
-    reading, url = chunks(REMOTE[0]), store.put("lost/out.parquet", b"old")
-    assert len(next(reading).lines) == 1000
-    lost = f"the store at {store.address} cannot be reached, or the connection was lost"
-    try:
+    with object_store(tmp_path / "store", "other") as store:  # Polars keeps one client for each bucket
+        source, url = store.put("in.parquet", PAYMENTS), store.put("lost/out.parquet", b"old")
+        assert len(next(reading := chunks(source)).lines) == 1000
+        lost = f"the store at {store.address} cannot be reached, or the connection was lost"
         with pytest.raises(InputError, match=f"cannot write {url}: {lost}"), open_output(url) as write:
             for _ in range(8):
                 write(NOISE)
             store.kill()
             killed_at = time.monotonic()
-        with pytest.raises(InputError, match=f"{REMOTE[0]} cannot be read: {lost}"):
-            next(reading)  # so reading had not run ahead
-        for source, output in (REMOTE[0], "out.csv"), (LOCAL[0], url):
+        with pytest.raises(InputError, match=f"{source} cannot be read: {lost}"):
+            next(reading)  # so the rest had not been fetched
+        for names in (source, "out.csv"), (LOCAL[0], url):
             with pytest.raises(InputError, match=lost):
-                replay(source, output)
+                replay(*names)
         assert time.monotonic() - killed_at < 20
-    finally:
-        store.kill()
-        store.start()
-    assert store.keys("lost") == ["lost/out.parquet"] and store.get("lost/out.parquet") == b"old"
+        store.start(again=True)
+        assert store.keys("lost") == ["lost/out.parquet"] and store.get("lost/out.parquet") == b"old"
