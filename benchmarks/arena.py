@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,17 +91,18 @@ class Arena:
         `probe` is called at both readings of it.
         """
         first_input, first_score = await self.end(self.inputs), await self.end(self.scores)
+        target = first_score + self.workload.accepted(events)
         options = {"transactional_id": f"{self.app}.load", "transaction_timeout_ms": 600_000}
         async with open_producer(self.cluster, max_batch_size=BATCH_BYTES, **options) as producer:
             await self._load(producer, events)
             probe()
             cpu, start = self.child.cpu(), time.perf_counter()
             await producer.commit_transaction()
-        commits = await self._watch(first_score + len(events))
+        commits = await self._watch(target)
         cpu, peak_mb = self.child.cpu() - cpu, self.child.peak_mb()
         probe()
 
-        last = first_score + len(events) - 1
+        last = target - 1
         if answers is not None:
             parts = []
             async for records in self.reader.read(self.scores, first_score, max(commits)):
@@ -109,6 +110,26 @@ class Arena:
                 last = records[-1].offset
             self.check(pl.concat(parts), answers, first_input)
         return Drain(len(events), min(at for end, at in commits.items() if end > last) - start, cpu, peak_mb)
+
+    async def fill(self, pieces: Iterable[pl.DataFrame]) -> None:
+        """Send a backlog of any size without waiting for scores, and then wait for its last event's."""
+        target = await self.end(self.scores)
+        async with open_producer(self.cluster, max_batch_size=BATCH_BYTES) as producer:
+            for piece in pieces:
+                self.child.check()
+                await append(producer, *self.inputs, records_of(piece, self.workload.key))
+                target += len(piece)
+        last_input = await self.end(self.inputs) - 1
+        while True:  # markers of transactions take offsets too, so the target can be passed early
+            end = max(await self._watch(target))
+            if last_input in (await self.scored(max(end - 100, 0), end))["offset"]:
+                return
+            target = end + 1
+
+    async def scored(self, start: int, end: int) -> pl.DataFrame:
+        """The score messages between these offsets, of which there must be some."""
+        batches = self.reader.read(self.scores, start, end)
+        return pl.concat([self.parse([record.value for record in records]) async for records in batches])
 
     def parse(self, messages: list[bytes]) -> pl.DataFrame:
         spec = self.workload.spec

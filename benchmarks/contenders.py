@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +11,11 @@ import joblib
 import numpy as np
 
 from benchmarks.harness import HITHERTO, ROOT, cached, run, scratch
-from benchmarks.workloads import Workload
+from benchmarks.peers.features import STREAMS
+from benchmarks.revisions import Revision
+from benchmarks.workloads import WORKLOADS, Workload
 
-PEERS = ROOT / "benchmarks" / "peers"
+JAVA = ROOT / "benchmarks" / "peers" / "java"
 
 
 class Launch(NamedTuple):
@@ -27,25 +29,24 @@ class Contender(NamedTuple):
     title: str
     command: Callable[[Launch], list[object]]
     tolerance: float = 1e-9  # of features, and of scores unless they come from float32
-    scores: str = "float64"  # or "float32", or "none"
+    scores: str = "float64"  # or "float32", or "none" if only features are checked
+    workloads: Collection[str] = WORKLOADS  # those that it implements
 
 
 def hitherto(shards: int = 1) -> Contender:
     def command(launch: Launch) -> list[object]:
-        where = ["--broker", launch.broker, "--app", launch.app, "--state-dir", launch.state_dir]
-        return [
-            *HITHERTO,
-            "worker",
-            "--model",
-            launch.workload.model(),
-            *where,
-            "--port",
-            0,
-            "--shards",
-            shards,
-        ]
+        return [*HITHERTO, *_worker(launch, launch.workload.model()), "--shards", shards]
 
     return Contender("Hitherto", command, tolerance=0)
+
+
+def earlier(revision: Revision) -> Contender:
+    """It scores with a model of its own, and may add in another order."""
+
+    def command(launch: Launch) -> list[object]:
+        return [*revision.command, *_worker(launch, revision.model(launch.workload))]
+
+    return Contender(revision.title, command, scores="none")
 
 
 def plain_faust() -> Contender:
@@ -58,7 +59,7 @@ def plain_faust() -> Contender:
             launch.workload.model(),
         ]
 
-    return Contender("Plain Faust", command)
+    return Contender("Plain Faust", command, workloads=STREAMS)
 
 
 def quix(commit_seconds: float = 30, commit_events: int = 0) -> Contender:
@@ -72,29 +73,46 @@ def quix(commit_seconds: float = 30, commit_events: int = 0) -> Contender:
         return [python, "-m", "benchmarks.peers.quix", *_words(launch), model, commit_seconds, commit_events]
 
     requirements = ROOT / "benchmarks" / "requirements-quix.txt"
-    return Contender("Quix Streams", command, scores="float32")
+    return Contender("Quix Streams", command, scores="float32", workloads=STREAMS)
 
 
 def kafka_streams(commit_events: int) -> Contender:
-    def build(folder: Path) -> None:
+    return _java("Kafka Streams", "streams", "StreamsPeer", commit_events)
+
+
+def flink(commit_events: int) -> Contender:
+    return _java("Flink", "flink", "FlinkPeer", commit_events)
+
+
+def _java(title: str, name: str, main_class: str, commit_events: int) -> Contender:
+    """A peer that is built from its own folder and the features in `common`."""
+    pom = JAVA / name / "pom.xml"
+    sources = sorted([*JAVA.glob("common/*.java"), *JAVA.glob(f"{name}/*.java")])
+
+    def fetch(folder: Path) -> None:
         folder.mkdir()
-        pom = shutil.copy(PEERS / "pom.xml", folder)
-        run(["mvn", "-q", "-B", "-f", pom, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"])
-        run(["javac", "-cp", f"{folder}/*", "-d", folder, PEERS / "Features.java"])
+        copy = shutil.copy(pom, folder)
+        run(["mvn", "-q", "-B", "-f", copy, "dependency:copy-dependencies", f"-DoutputDirectory={folder}"])
 
     def command(launch: Launch) -> list[object]:
-        folder = _built("streams", [PEERS / "pom.xml", PEERS / "Features.java"], build)
+        jars = _built(f"{name}-jars", [pom], fetch) / "*"
+        classes = _built(name, [pom, *sources], lambda to: run(["javac", "-cp", jars, "-d", to, *sources]))
         options = ["-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-        return ["java", *options, "-cp", f"{folder}:{folder}/*", "Features", *_words(launch), commit_events]
+        return ["java", *options, "-cp", f"{classes}:{jars}", main_class, *_words(launch), commit_events]
 
-    return Contender("Kafka Streams", command, scores="none")
+    return Contender(title, command, scores="none")
+
+
+def _worker(launch: Launch, model: Path) -> list[object]:
+    where = ["--broker", launch.broker, "--app", launch.app, "--state-dir", launch.state_dir]
+    return ["worker", "--model", model, *where, "--port", 0]
 
 
 def _words(launch: Launch) -> list[object]:
     return [launch.broker, launch.app, launch.workload.name, launch.state_dir]
 
 
-def _built(name: str, sources: list[Path], build: Callable[[Path], None]) -> Path:
+def _built(name: str, sources: list[Path], build: Callable[[Path], object]) -> Path:
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
     return cached(scratch("peers") / f"{name}-{digest}", build)
 

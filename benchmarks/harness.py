@@ -108,7 +108,7 @@ def best_of(work: Callable[[], object], repeats: int = 5) -> float:
 def scratch(name: str) -> Path:
     """A folder kept between runs, under HITHERTO_BENCH_DIR or the temporary directory."""
     default = Path(tempfile.gettempdir()) / f"hitherto-bench-{os.getuid()}"
-    root = Path(os.environ.get("HITHERTO_BENCH_DIR", default))
+    root = Path(os.environ.get("HITHERTO_BENCH_DIR", default)).resolve()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     require(root.stat().st_uid == os.getuid(), f"{root} belongs to another user; set HITHERTO_BENCH_DIR")
     (root / name).mkdir(exist_ok=True)

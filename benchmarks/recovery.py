@@ -1,4 +1,4 @@
-"""Recovery, with default settings: failover to a standby, restoring to an empty disk, and a long backlog."""
+"""Recovery, with default settings: failover, restoring to an empty disk, backfill, and a long backlog."""
 
 import argparse
 import asyncio
@@ -17,16 +17,18 @@ import polars as pl
 from benchmarks import contenders
 from benchmarks.arena import Arena, broker_at, enter, records_of
 from benchmarks.harness import HITHERTO, Child, Failures, note, print_table, require, run, scratch
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Workload, check_answers
 from stream_app.control.status import Status, status_of
 from stream_app.kafka.producer import BATCH_BYTES, append, open_producer
 from stream_app.kafka.topics import Topic, Topics, ensure_topics
 from stream_app.protocol.layout import open_layout
+from stream_app.spec import TRANSACTIONS
 
 WORKLOAD = WORKLOADS["accounts"]
 PATIENCE_S = 900
 TRICKLE = 20  # events every 20 ms while a worker is killed
 SAMPLES = 10
+CHECKED_EVENTS = 1000  # scored after a backfill
 
 
 async def until(condition: Callable[[], Awaitable[object]], what: str) -> None:
@@ -49,14 +51,16 @@ async def status(arena: Arena) -> Status:
 
 
 @asynccontextmanager
-async def app_on(broker: str) -> AsyncIterator[tuple[Arena, Callable[[], Child], Path]]:
+async def app_on(
+    broker: str, workload: Workload = WORKLOAD
+) -> AsyncIterator[tuple[Arena, Callable[[], Child], Path]]:
     """A running worker, a way to start another on an empty disk, and a scratch folder."""
-    async with enter(broker, contenders.hitherto(), WORKLOAD) as arena:
+    async with enter(broker, contenders.hitherto(), workload) as arena:
         with tempfile.TemporaryDirectory(dir=scratch("runs")) as name, ExitStack() as stack:
 
             def another() -> Child:
                 folder = Path(tempfile.mkdtemp(dir=name))
-                command = arena.contender.command(contenders.Launch(broker, arena.app, WORKLOAD, folder))
+                command = arena.contender.command(contenders.Launch(broker, arena.app, workload, folder))
                 return stack.enter_context(Child(command, folder / "log"))
 
             await ready(arena.child)
@@ -108,10 +112,7 @@ async def restore(broker: str, keys: int, faust_keys: int) -> None:
     async with app_on(broker) as (arena, another, folder):
         history.write_parquet(file := folder / "history.parquet")
         model, app = WORKLOAD.model(), ["--broker", broker, "--app", arena.app]
-        replay = await asyncio.to_thread(
-            run, [*HITHERTO, "replay", file, "--spec", model / "spec.toml", "-o", folder / "out.parquet"]
-        )
-        backfill = await asyncio.to_thread(run, [*HITHERTO, "backfill", file, "--model", model, *app])
+        await asyncio.to_thread(run, [*HITHERTO, "backfill", file, "--model", model, *app])
 
         async def saved() -> bool:
             return not (await status(arena)).shards[0].unsaved_entries
@@ -147,11 +148,29 @@ async def restore(broker: str, keys: int, faust_keys: int) -> None:
     ]
     header = ["System", "Keys", "Seconds from process start", "Keys/s", "Times stock Faust"]
     print_table("Restoring to an empty disk", header, [[*row, row[3] / rows[1][3]] for row in rows])
-    loads = [
-        [name, len(history), use.wall, use.wall / replay.wall]
-        for name, use in (("replay", replay), ("backfill", backfill))
-    ]
-    print_table("Loading that history", ["Command", "Events", "Seconds", "Times replay"], loads)
+
+
+async def backfill(broker: str, workload: Workload, events: int) -> None:
+    """Time both commands on one labelled file. The events that follow it must then see its transactions."""
+    stream, spec, model = workload.generate(events + CHECKED_EVENTS, 2), workload.spec, workload.model()
+    unlabelled = stream.select(*spec.fields)
+    counted = [name for name, feature in spec.history.items() if feature.stream == TRANSACTIONS]
+    answers = workload.answers(unlabelled, events).select(counted)
+    async with app_on(broker, workload) as (arena, _, folder):
+        stream[:events].write_parquet(file := folder / "history.parquet")
+        commands = {
+            "replay": ["--spec", model / "spec.toml", "-o", folder / "out.parquet"],
+            "backfill": ["--model", model, "--broker", broker, "--app", arena.app],
+        }
+        walls = {
+            name: (await asyncio.to_thread(run, [*HITHERTO, name, file, *arguments])).wall
+            for name, arguments in commands.items()
+        }
+        await arena.drain(unlabelled[events:])
+        found = await arena.scored(0, await arena.end(arena.scores))
+        check_answers("the backfilled app", found.sort("offset"), answers, 0)
+    rows = [[name, events, wall, wall / walls["replay"]] for name, wall in walls.items()]
+    print_table(f"Loading history: {workload.name}", ["Command", "Events", "Seconds", "Times replay"], rows)
 
 
 async def backlog(broker: str, events: int) -> None:
@@ -172,13 +191,15 @@ async def backlog(broker: str, events: int) -> None:
 
 
 def main() -> None:
-    parts = ["failover", "restore", "backlog"]
+    parts = ["failover", "restore", "backfill", "backlog"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--history", type=int, default=1_000_000, help="events scored before the first kill")
     parser.add_argument("--kills", type=int, default=3)
     parser.add_argument("--keys", type=int, default=5_000_000)
     parser.add_argument("--faust-keys", type=int, default=1_000_000, help="at most this many for stock Faust")
+    parser.add_argument("--backfill", type=int, default=2_500_000, help="events to backfill and to replay")
+    parser.add_argument("--backfill-stream", choices=list(WORKLOADS), default="drafted")
     parser.add_argument("--backlog", type=int, default=10_000_000)
     parser.add_argument("--broker", help="use this broker instead of starting one")
     options = parser.parse_args()
@@ -186,6 +207,7 @@ def main() -> None:
         measurements = {
             "failover": lambda: failover(broker, options.history, options.kills),
             "restore": lambda: restore(broker, options.keys, min(options.keys, options.faust_keys)),
+            "backfill": lambda: backfill(broker, WORKLOADS[options.backfill_stream], options.backfill),
             "backlog": lambda: backlog(broker, options.backlog),
         }
         for part in options.parts:

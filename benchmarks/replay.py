@@ -1,14 +1,16 @@
 """Offline features against pandas, Polars and DuckDB, which compute and write the same columns.
 
-`accounts` is a PaySim-shaped CSV file with PaySim's 19 features. `windows` is a Parquet file of card payments
-with a count and a mean over three windows and two keys: the Fraud Detection Handbook's own rows with
-`--handbook`, and else simulated ones. Processes take turns, so that a slow minute hurts them alike. Times are
-the best of the repeats, and Hitherto's kernels are cached.
+`drafted` is a Parquet file of card payments with the spec that `init` drafts for it. `accounts` is a PaySim-
+shaped CSV file with PaySim's 19 features. `windows` is a Parquet file of card payments with a count and a
+mean over three windows and two keys: the Fraud Detection Handbook's own rows with `--handbook`, and else
+simulated ones. Processes take turns, and their figures are medians of the repeats. Times in memory are the
+best of the repeats. Hitherto's kernels are cached.
 """
 
 import argparse
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from sys import executable
 from typing import Any
@@ -16,17 +18,25 @@ from typing import Any
 import polars as pl
 
 import hitherto
-from benchmarks.harness import HITHERTO, Failures, Usage, best_of, cached, note, print_table, run, scratch
+from benchmarks import drafted, revisions
+from benchmarks.harness import HITHERTO, Failures, best_of, cached, note, print_table, run, scratch
 from benchmarks.peers.batch import peer
+from benchmarks.turns import in_turns, medians
 from benchmarks.workloads import WORKLOADS, check_answers
 
-SIZES = {"accounts": [200_000, 6_362_620], "windows": [200_000, 1_754_155]}
+SIZES = {
+    "drafted": [1_000_000, 10_000_000],
+    "accounts": [200_000, 6_362_620],
+    "windows": [200_000, 1_754_155],
+}
 TITLES = {"hitherto": "Hitherto", "pandas": "pandas", "polars": "Polars", "duckdb": "DuckDB"}
 TOLERANCE = 1e-6  # the peers' running sums leave residue
 
 
 def input_file(stream: str, rows: int, handbook: Path | None) -> Path:
     generate = WORKLOADS[stream].generate
+    if stream == "drafted":
+        return drafted.payments_file(rows)
     if stream == "accounts":
         return cached(
             scratch("data") / f"accounts-{rows}.csv", lambda path: generate(rows, 2).write_csv(path)
@@ -42,33 +52,53 @@ def input_file(stream: str, rows: int, handbook: Path | None) -> Path:
     return cached(scratch("data") / f"{'handbook' if handbook else 'windows'}-{rows}.parquet", write)
 
 
+def check_file(who: str, found: Path, expected: Path) -> None:
+    """A few columns at a time, since two wide files may not fit in memory."""
+    names, given = list(pl.read_parquet_schema(expected)), pl.read_parquet_schema(found)
+    for start in range(0, len(names), 8):
+        some = names[start : start + 8]
+        theirs = pl.scan_parquet(found).select(name for name in some if name in given).collect()
+        check_answers(who, theirs, pl.read_parquet(expected, columns=some), TOLERANCE)
+
+
 def whole_processes(stream: str, source: Path, options: argparse.Namespace, failures: Failures) -> None:
     with tempfile.TemporaryDirectory(dir=scratch("runs")) as folder:
-        spec, ours, theirs = (Path(folder, name) for name in ("spec.toml", "ours.parquet", "theirs.parquet"))
-        spec.write_text(WORKLOADS[stream].spec.text)
-        replay = [*HITHERTO, "replay", "--spec", spec, "-o", ours]
-        run([*replay, input_file(stream, 1000, options.handbook)])
-        commands = {"hitherto": [*replay, source]}
+        ours, theirs = Path(folder, "ours.parquet"), Path(folder, "theirs.parquet")
+        replay = ["replay", "--spec", WORKLOADS[stream].spec_file(Path(folder)), "-o"]
+        commands: dict[str, list[object]] = {"Hitherto": [*HITHERTO, *replay, ours, source]}
+        for revision in map(revisions.Revision, options.earlier):
+            commands[revision.title] = [*revision.command, *replay, theirs, source]
+        for command in commands.values():  # compiles the kernels
+            run([*command[:-2], theirs, input_file(stream, 1000, options.handbook)])
         for name in options.peers:
-            commands[name] = [executable, "-m", "benchmarks.peers.batch", name, stream, source, theirs]
-        usages: dict[str, list[Usage]] = {name: [] for name in commands}
-        for _ in range(options.repeats):
-            for name in list(usages):
-                note(f"running {TITLES[name]} on {source.name}")
-                earlier = usages.pop(name)  # a system that fails is left out
-                with failures.noted():
-                    usage = run(commands[name])
-                    if name != "hitherto" and not earlier:
-                        check_answers(name, pl.read_parquet(theirs), pl.read_parquet(ours), TOLERANCE)
-                    usages[name] = [*earlier, usage]
-                if "hitherto" not in usages:
-                    return
-        best = {name: min(runs) for name, runs in usages.items()}
-        rows: list[list[Any]] = [[TITLES[name], one.wall, one.cpu, one.peak_mb] for name, one in best.items()]
+            commands[TITLES[name]] = [
+                executable,
+                "-m",
+                "benchmarks.peers.batch",
+                name,
+                stream,
+                source,
+                theirs,
+            ]
+        checked = {"Hitherto"}
+
+        def measure(title: str) -> list[float]:
+            note(f"running {title} on {source.name}")
+            theirs.unlink(missing_ok=True)
+            usage = run(commands[title])
+            if title not in checked:
+                check_file(title, theirs, ours)
+                checked.add(title)
+            return [usage.wall, usage.cpu, usage.peak_mb]
+
+        runs = in_turns({title: partial(measure, title) for title in commands}, options.repeats, failures)
+        if "Hitherto" not in runs:
+            return
         count = pl.scan_parquet(ours).select(pl.len()).collect().item()
+    rows: list[list[Any]] = [[title, *medians(each), min(each)[0]] for title, each in runs.items()]
     print_table(
-        f"Replay, whole process: {source.name}, {count:,} rows, to Parquet",
-        ["System", "Wall s", "CPU s", "Peak MB", "Hitherto's lead", "Memory over Hitherto's"],
+        f"Replay, whole process: {source.name}, {count:,} rows, to Parquet, median of {options.repeats}",
+        ["System", "Wall s", "CPU s", "Peak MB", "Best wall s", "Hitherto's lead", "Memory over Hitherto's"],
         [[*row, row[1] / rows[0][1], row[3] / rows[0][3]] for row in rows],
     )
 
@@ -102,6 +132,7 @@ def main() -> None:
     parser.add_argument("--streams", nargs="+", choices=list(SIZES), default=list(SIZES))
     parser.add_argument("--peers", nargs="*", choices=list(TITLES)[1:], default=list(TITLES)[1:])
     parser.add_argument("--handbook", type=Path, help="the Handbook's transactions, as Parquet")
+    parser.add_argument("--earlier", nargs="+", default=[], metavar="REVISION", help=revisions.HELP)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with Failures() as failures:

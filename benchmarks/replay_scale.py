@@ -13,7 +13,7 @@ import polars as pl
 
 from benchmarks import drafted
 from benchmarks.harness import HITHERTO, Failures, cached, note, print_table, require, run, scratch
-from benchmarks.workloads import check_answers
+from benchmarks.workloads import WORKLOADS, check_answers
 from hitherto.training.simulate import chunks
 
 SIZES = {
@@ -80,7 +80,7 @@ def main() -> None:
     with Failures() as failures, tempfile.TemporaryDirectory(dir=scratch("runs")) as folder:
         output = Path(folder, "features.parquet")
         for accounts in options.accounts:
-            spec = drafted.spec_file(Path(folder)) if accounts == "drafted" else "paysim"
+            spec = WORKLOADS["drafted"].spec_file(Path(folder)) if accounts == "drafted" else "paysim"
             replay, walls = [*HITHERTO, "replay", "--spec", spec, "-o", output], []
             run([*replay, input_file(accounts, 20_000, options.unsorted)])  # compiles the kernels
             with failures.noted():

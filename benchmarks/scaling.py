@@ -26,7 +26,7 @@ ACCOUNTS = WORKLOADS["accounts"]
 _LAST_DAY = {"by": "TERMINAL_ID", "window": "1d"}
 HOT = Workload(
     "hot",
-    card_spec(
+    lambda: card_spec(
         {"count": _LAST_DAY | {"agg": "count"}}
         | {agg: _LAST_DAY | {"agg": agg, "of": "TX_AMOUNT"} for agg in ("mean", "std", "max")}
     ),

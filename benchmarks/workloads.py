@@ -1,15 +1,18 @@
-"""The two streams on which Hitherto and its peers are compared, with their specs, models and answers."""
+"""The streams on which Hitherto and its peers are compared, with their specs, models and answers."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from benchmarks import drafted
 from benchmarks.harness import cached, require, scratch
 from benchmarks.peers.features import DAYS
+from hitherto.training.files.rejects import Rejects
 from hitherto.training.replay import replay
 from hitherto.training.simulate import simulate
 from hitherto.training.train import train
@@ -18,6 +21,7 @@ from stream_app.model import Model
 from stream_app.spec import Spec, load_spec, parse_spec
 
 TRAINING_ROWS = 200_000
+PIECE_ROWS = 250_000
 CARD_EVENTS = """
 [events]
 time = "TX_DATETIME"
@@ -33,24 +37,61 @@ TX_AMOUNT = "number"
 @dataclass(frozen=True)
 class Workload:
     name: str
-    spec: Spec
+    make_spec: Callable[[], Spec]
     key: str  # the field by which input records are keyed
     generate: Callable[[int, int], pl.DataFrame]  # from rows and a seed
+    generate_part: Callable[[int, int, range], pl.DataFrame] | None = None  # only some of those rows
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self.make_spec()
+
+    @property
+    def model_name(self) -> str:
+        return f"{self.name}-{hashlib.sha256(self.spec.text.encode()).hexdigest()[:8]}"
+
+    def spec_file(self, folder: Path) -> Path:
+        (folder / "spec.toml").write_text(self.spec.text)
+        return folder / "spec.toml"
+
+    def training_rows(self) -> pl.DataFrame:
+        return self.generate(TRAINING_ROWS, 1)
 
     def model(self) -> Path:
         """A model folder, trained with the defaults."""
-        digest = hashlib.sha256(self.spec.text.encode()).hexdigest()[:8]
-        path = scratch("models") / f"{self.name}-{digest}"
-        return cached(path, lambda path: train(self.generate(TRAINING_ROWS, 1), self.spec, path))
+        path = scratch("models") / self.model_name
+        return cached(path, lambda path: train(self.training_rows(), self.spec, path))
 
     def events(self, rows: int) -> pl.DataFrame:
         """Unlabelled transactions, as a producer would send them."""
         return self.generate(rows, 2).select(*self.spec.fields)
 
-    def answers(self, events: pl.DataFrame, skip: int) -> pl.DataFrame:
-        """The features and scores of the events after the first `skip`, from an offline replay."""
+    def pieces(self, rows: int) -> Iterator[pl.DataFrame]:
+        """Such transactions a piece at a time, and never all in memory if the generator can make parts."""
+        if not self.generate_part:
+            yield from self.events(rows).iter_slices(PIECE_ROWS)
+            return
+        for start in range(0, rows, PIECE_ROWS):
+            yield self.generate_part(rows, 2, range(rows)[start : start + PIECE_ROWS]).select(
+                *self.spec.fields
+            )
+
+    def accepted(self, events: pl.DataFrame) -> int:
+        """How many of the events are not repeats."""
+        return events[self.spec.events.id].n_unique() if self.spec.events.id else len(events)
+
+    def as_genuine(self, events: pl.DataFrame) -> pl.DataFrame:
+        """With labels that bring no fraud reports, since the live benchmarks send none."""
+        return events.with_columns(pl.lit(0).alias(self.spec.events.label))
+
+    def answers(self, events: pl.DataFrame | list[Path], skip: int) -> pl.DataFrame:
+        """The features and scores of the accepted events after the first `skip`, from an offline replay.
+
+        Files must hold their events `as_genuine`.
+        """
         model, parts = Model.load(self.model()), []
-        for rows in replay(events.with_columns(pl.lit(0).alias(self.spec.events.label)), self.spec):
+        source = events if isinstance(events, list) else self.as_genuine(events)
+        for rows in replay(source, self.spec, rejects=Rejects()):
             if skip < length(rows):
                 wanted = {name: rows[name] for name in self.spec.features} | {"score": model.predict(rows)}
                 parts.append(to_frame(wanted, self.spec.kinds)[max(skip, 0) :])
@@ -109,11 +150,12 @@ _WINDOW_FEATURES = {
     for agg, of in [("count", {}), ("mean", {"of": "TX_AMOUNT"})]
 }
 WORKLOADS = {
+    "drafted": Workload("drafted", drafted.spec, "card_id", drafted.payments, drafted.payments),
     "accounts": Workload(
         "accounts",
-        load_spec("paysim"),
+        lambda: load_spec("paysim"),
         "nameOrig",
         lambda rows, seed: simulate(rows, seed, new_accounts=True),
     ),
-    "windows": Workload("windows", card_spec(_WINDOW_FEATURES), "CUSTOMER_ID", card_payments),
+    "windows": Workload("windows", lambda: card_spec(_WINDOW_FEATURES), "CUSTOMER_ID", card_payments),
 }

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+from pandas.api.indexers import BaseIndexer
 
 from benchmarks.peers.batch import MARGIN_NS
 from benchmarks.peers.features import DAYS, TYPES
+from benchmarks.peers.payments import DAY, KEYS, LAG, LAGGED, LONGEST, OTHERS, RATIOS, WINDOWS
 
 
 def read(path: str) -> pd.DataFrame:
@@ -52,3 +54,74 @@ def windows(table: pd.DataFrame) -> pd.DataFrame:
             features[f"{who}_count_{days}d"] = rolling.count().fillna(0).to_numpy()[back]
             features[f"{who}_mean_{days}d"] = rolling.mean().to_numpy()[back]
     return table.assign(**features, late=False)
+
+
+def drafted(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.drop_duplicates("payment_id", ignore_index=True)
+    time = table.created_at.astype("timestamp[ms, tz=UTC][pyarrow]")
+    ms = time.astype("int64[pyarrow]").to_numpy(np.int64)
+    codes = {key: pd.factorize(table[key])[0] for key in KEYS}
+    features = {"amount": table.amount.to_numpy()}
+    cents = (features["amount"] * 100).round().astype(np.int64)
+    for key in KEYS:
+        axis = _Axis(codes[key], ms)
+        found = _of_key(axis, cents[axis.order], table.is_fraud.to_numpy()[axis.order])
+        if key in OTHERS:
+            pairs = _Axis(codes["card_id"] << 32 | codes[key], ms)
+            features[f"card_id_seen_{key}"] = (pairs.place - pairs.start(WINDOWS["30d"]))[pairs.back]
+            close, regroup = np.diff(pairs.at) <= WINDOWS["7d"], pairs.back[axis.order]
+            ends, begins = _earlier(np.r_[False, close][regroup]), _earlier(np.r_[close, False][regroup])
+            returns = ends - begins[axis.place - found["count_7d"]]
+            found["distinct_card_id_7d"] = found["count_7d"] - returns
+        features |= {f"{key}_{name}": values[axis.back] for name, values in found.items()}
+    for name, (above, below, more) in RATIOS.items():
+        features[name] = _divided(features[above], features[below] + more)
+    angle = ms % DAY * (2 * np.pi / DAY)
+    clock = {"hour_sin": np.sin(angle), "hour_cos": np.cos(angle), "is_weekend": time.dt.day_of_week >= 5}
+    features |= {f"created_at_{name}": values for name, values in clock.items()}
+    return pd.DataFrame({**table, "created_at": time, **features, "late": False}, copy=False)
+
+
+class _Axis:
+    """The rows in the order of their keys, with every key on one axis of time."""
+
+    def __init__(self, keys: np.ndarray, ms: np.ndarray) -> None:
+        self.order, self.place = keys.argsort(kind="stable"), np.arange(len(keys))
+        self.back = np.empty_like(self.order)
+        self.back[self.order] = self.place
+        groups = (np.diff(keys[self.order], prepend=-1) != 0).cumsum()
+        self.at = groups * (ms[-1] - ms[0] + LONGEST + 1) + ms[self.order]
+
+    def start(self, age: int) -> np.ndarray:
+        return self.at.searchsorted(self.at - age)
+
+
+class _Ranges(BaseIndexer):
+    def get_window_bounds(
+        self, num_values: int, min_periods: object, center: object, closed: object, step: object
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self.index_array, np.arange(num_values)
+
+
+def _of_key(axis: _Axis, cents: np.ndarray, fraud: np.ndarray) -> dict[str, np.ndarray]:
+    starts = {name: axis.start(size) for name, size in WINDOWS.items()}
+    spent, frauds, lag = _earlier(cents), _earlier(fraud), axis.start(LAG - 1)
+    found = {f"count_{name}": axis.place - start for name, start in starts.items()}
+    found |= {
+        "seconds_since_last": np.where(found["count_30d"], np.diff(axis.at, prepend=0) / 1000, np.nan),
+        "sum_1d": (spent - spent[starts["1d"]]) / 100,
+        "mean_30d": _divided((spent - spent[starts["30d"]]) / 100, found["count_30d"]),
+        "max_30d": pd.Series(cents / 100).rolling(_Ranges(starts["30d"]), min_periods=1).max().to_numpy(),
+    }
+    for name in LAGGED:
+        start = axis.start(WINDOWS[name] + LAG)
+        found |= {f"frauds_{name}": frauds[lag] - frauds[start], f"mature_{name}": lag - start}
+    return found
+
+
+def _earlier(values: np.ndarray) -> np.ndarray:
+    return values.cumsum(dtype=np.int64) - values
+
+
+def _divided(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return above / np.where(below == 0, np.nan, below)
