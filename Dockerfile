@@ -1,4 +1,4 @@
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 COPY pyproject.toml README.md constraints.txt /src/
 COPY hitherto /src/hitherto

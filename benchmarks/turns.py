@@ -2,15 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
-from typing import TypeVar
 
 from benchmarks.harness import Failures
 
-Name = TypeVar("Name")
-Result = TypeVar("Result")
 
-
-def in_turns(
+def in_turns[Name, Result](
     jobs: Mapping[Name, Callable[[], Result]], repeats: int, failures: Failures
 ) -> dict[Name, list[Result]]:
     """Each job's results. A job that fails once is left out."""

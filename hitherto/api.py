@@ -40,7 +40,7 @@ def replay(
     return _like(data, replay_into(frames, data, loaded, references, cluster=cluster))
 
 
-def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Training":
+def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> Training:
     """Replay, fit, evaluate and audit, and write the model folder. Each finding of the audit is a warning.
 
     The options are `references`, `since`, `until`, `holdout`, `cluster`, and your own `estimator`.
@@ -53,7 +53,7 @@ def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> "Tr
     return training
 
 
-def audit(data: Sources, spec: SpecLike, **options: Any) -> "Audit":
+def audit(data: Sources, spec: SpecLike, **options: Any) -> Audit:
     """The leak checks alone."""
     from hitherto.training.audit.run import audit
 

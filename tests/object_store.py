@@ -47,7 +47,7 @@ class Server:
             try:
                 # This server makes a bucket when it is written to.
                 return self.get("ready") if again else self.put("ready", b"." * 2000)
-            except (BaseError, OSError):
+            except BaseError, OSError:
                 assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
                 time.sleep(0.1)
 

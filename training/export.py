@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from stream_app.scoring.scorer import Scorer
     from stream_app.scoring.summary import Summary
 
-T = TypeVar("T")
-
 
 def export_features(
     files: Sequence[str],
@@ -41,11 +39,11 @@ def export_features(
 
 def export_scores(
     files: Sequence[str],
-    scorer: "Scorer",
+    scorer: Scorer,
     output: str,
     references: Mapping[str, str],
     cluster: str | None = None,
-) -> "Summary":
+) -> Summary:
     """A row on which the model fails is listed with the invalid ones, and is left out like them."""
     from stream_app.scoring.outcomes import score_or_reject
     from stream_app.scoring.summary import Summary
@@ -71,7 +69,7 @@ def export_scores(
     return _run(consume, files, spec, output, references, cluster)
 
 
-def _run(
+def _run[T](
     consume: Callable[[Iterator[Columns], Rejects], T],
     files: Sequence[str],
     spec: Spec,

@@ -51,7 +51,7 @@ def recorded_events(spec: Spec, rows: float) -> float:
 
 def in_partitions(
     spec: Spec, admitted: Iterable[Columns], rows: float, executor: Executor
-) -> Generator[Columns, None, None]:
+) -> Generator[Columns]:
     """What an Engine gives for these batches. `rows` is an estimate, which changes no result."""
     wanted = recorded_events(spec, rows) / max(len(KeyGroup.all_of(spec, 1)), 1) / PARTITION_EVENTS
     partitions = int(min(max(wanted, MIN_PARTITIONS, executor.width), MAX_PARTITIONS))
@@ -94,9 +94,7 @@ def _run(tasks: list[Task], executor: Executor, asked: Spool, answered: Spool) -
             wanted = False
 
 
-def _joined(
-    spec: Spec, groups: list[KeyGroup], partitions: int, kept: Spool
-) -> Generator[Columns, None, None]:
+def _joined(spec: Spec, groups: list[KeyGroup], partitions: int, kept: Spool) -> Generator[Columns]:
     answers = [
         [kept.drain((number, partition)) for partition in range(partitions)] for number in range(len(groups))
     ]

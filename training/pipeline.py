@@ -68,7 +68,7 @@ class Recipe:
     without: frozenset[str] = field(default_factory=frozenset)
 
     @classmethod
-    def of(cls, spec: Spec, estimator: BaseEstimator | None = None) -> "Recipe":
+    def of(cls, spec: Spec, estimator: BaseEstimator | None = None) -> Recipe:
         if estimator is None:
             estimator = configure(
                 default_classifier(spec.model.classifier), spec.model.params, "model.params"

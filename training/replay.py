@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -40,7 +39,6 @@ from stream_app.messages import repeat_reason
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
 from stream_app.storage.rocks import RocksStore
 
-T = TypeVar("T")
 Sources = Source | Sequence[Source]
 References = Mapping[str, Sources] | None
 
@@ -74,7 +72,7 @@ def replay(
         yield from _Replay(tables_in(sources), spec, references or {}, rejects, cluster).rows(hopeful=False)
 
 
-def replay_into(
+def replay_into[T](
     consume: Callable[[Iterator[Columns]], T],
     sources: Sources,
     spec: Spec,
@@ -123,7 +121,7 @@ class _Replay:
     conventions: Conventions | None = None
     expected_rows: float = 0.0
 
-    def rows(self, hopeful: bool) -> Generator[Columns, None, None]:
+    def rows(self, hopeful: bool) -> Generator[Columns]:
         spec = self.spec
         for name in spec.reference:
             if name not in self.references:
@@ -147,7 +145,7 @@ class _Replay:
                 results = self._without_repeats(engine.process, batches)
             yield from filter(length, stack.enter_context(closing(results)))
 
-    def events(self, hopeful: bool = False, reports: bool = False) -> Generator[Columns, None, None]:
+    def events(self, hopeful: bool = False, reports: bool = False) -> Generator[Columns]:
         spec, references = self.spec, self.references
         for name in references:
             if name not in spec.reference:
@@ -183,7 +181,7 @@ class _Replay:
 
     def _without_repeats(
         self, step: Callable[[Columns], tuple[Columns, np.ndarray]], batches: Iterable[Columns]
-    ) -> Generator[Columns, None, None]:
+    ) -> Generator[Columns]:
         for batch in batches:
             result, repeats = step(batch)
             if len(repeats) and self.spec.events.id:

@@ -27,7 +27,7 @@ def read_secret(variable: str, file: Path | None) -> str | None:
         return os.environ.get(variable) or None
     try:
         return file.read_text().rstrip("\r\n")
-    except (OSError, UnicodeDecodeError):
+    except OSError, UnicodeDecodeError:
         raise InputError(f"cannot read a secret from {file}: it must be a readable text file") from None
 
 

@@ -57,7 +57,7 @@ def monitor(
         raise CheckFailed(f"{len(report.alarms)} limit(s) passed")
 
 
-def _show(report: "Monitoring") -> None:
+def _show(report: Monitoring) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

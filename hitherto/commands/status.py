@@ -25,7 +25,7 @@ def status(
     from stream_app.control.status import status_of
     from stream_app.protocol.layout import open_layout
 
-    async def read() -> "Status":
+    async def read() -> Status:
         return await status_of(await open_layout(cluster, topics))
 
     found = asyncio.run(read())
@@ -37,7 +37,7 @@ def status(
         raise CheckFailed("; ".join([*found.problems, *found.alarms]))
 
 
-def _show(found: "Status") -> None:
+def _show(found: Status) -> None:
     from rich.console import Console
     from rich.filesize import decimal
     from rich.table import Table

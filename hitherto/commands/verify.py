@@ -55,7 +55,7 @@ def verify(
         raise CheckFailed(f"what was published is not what the recorded order gives: {counts}")
 
 
-async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: str | None) -> "Verification":
+async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: str | None) -> Verification:
     from hitherto.training.progress import progress
     from stream_app.batch.columns import LABEL
     from stream_app.control.labels import Labeller
@@ -78,13 +78,13 @@ async def _verify(cluster: Cluster, topics: Topics, paths: list[Path], output: s
             labels = await Labeller.read(reader, layout.topics, spec, delay.us if delay else None)
         with open_output(output) as write:
 
-            def export(spec: "Spec", rows: "Columns") -> None:
+            def export(spec: Spec, rows: Columns) -> None:
                 write(output_frame(spec, rows | {LABEL: labels.of(spec, rows)}))
 
             return await verify_app(layout, catalog, advance, export)
 
 
-def _limits(report: "Verification") -> list[str]:
+def _limits(report: Verification) -> list[str]:
     notes = {
         f"The journal's start has expired: checked entries {report.first_entry} to {report.entries - 1}, "
         "from a checkpoint.": report.first_entry != (report.resumed_at or 0),

@@ -4,12 +4,10 @@ Numbers, booleans (0 and 1) and times (microseconds since 1970) are float64 with
 `Text`. A batch is a plain dict of these and not a data frame, so that a batch of one costs microseconds.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import numpy as np
@@ -112,8 +110,8 @@ class Text:
         return self.utf8[1] < 0
 
 
-Column: TypeAlias = Numbers | Text
-Columns: TypeAlias = dict[str, Any]  # each value is a Column; which sort follows from the spec
+type Column = Numbers | Text
+type Columns = dict[str, Any]  # each value is a Column; which sort follows from the spec
 
 
 def keys_of(column: Column) -> Keys:

@@ -1,7 +1,7 @@
 """How inner loops are compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -11,8 +11,6 @@ from numba.extending import intrinsic
 
 from stream_app.batch.kernel_cache import KernelCache
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # Without Numba's runtime a kernel cannot allocate, and passing an array costs no atomic reference count.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
@@ -21,14 +19,14 @@ int64 = cast(Callable[[Any], int], np.int64)
 """Inside a kernel: a signed integer. Given a bare constant, Numba would compile the callee again for it."""
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a loop that Python calls, and cache it on disk. The caller allocates every array."""
     compiled: Any = njit(**_OPTIONS)(function)
     compiled._cache = KernelCache(function)
     return cast(F, compiled)
 
 
-def subroutine(function: F) -> F:
+def subroutine[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels of the same package call, and that is inlined into them."""
     return cast(F, njit(**_OPTIONS, **_INLINED)(function))
 

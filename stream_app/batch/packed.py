@@ -35,7 +35,7 @@ class Packed(Sequence[Any]):
         self.data.setflags(write=False)  # or a kernel would be compiled once for each sort of array
 
     @classmethod
-    def of(cls, items: Items) -> "Packed":
+    def of(cls, items: Items) -> Packed:
         if isinstance(items, Packed):
             return items
         data, sizes = end_to_end(items)
@@ -43,13 +43,13 @@ class Packed(Sequence[Any]):
         return cls(data, present.cumsum() - present, sizes)
 
     @classmethod
-    def of_array(cls, items: np.ndarray) -> "Packed":
+    def of_array(cls, items: np.ndarray) -> Packed:
         """From byte strings of one width."""
         width = items.itemsize
         return cls(items.view(np.uint8), np.arange(len(items)) * width, np.full(len(items), width))
 
     @classmethod
-    def joined(cls, runs: Sequence[Items]) -> "Packed":
+    def joined(cls, runs: Sequence[Items]) -> Packed:
         parts = list(map(cls.of, runs))
         if len(parts) == 1:
             return parts[0]

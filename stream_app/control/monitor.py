@@ -44,7 +44,7 @@ class Quality:
     recall: float | None
 
     @classmethod
-    def of(cls, outcomes: Iterable[tuple[str, bool]]) -> "Quality":
+    def of(cls, outcomes: Iterable[tuple[str, bool]]) -> Quality:
         counts = Counter((decision != "approve", fraud) for decision, fraud in outcomes)
         caught = counts[True, True]
         frauds, alerts = caught + counts[False, True], caught + counts[True, False]

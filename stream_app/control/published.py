@@ -76,7 +76,7 @@ class Published:
                 source = _decode(record.value or b"").source
                 if not 0 <= source.offset < 1 << 62:
                     raise ValueError
-            except (msgspec.DecodeError, ValueError):
+            except msgspec.DecodeError, ValueError:
                 self.unreadable.append((partition, record.offset))
                 continue
             headers = carried(record.headers) if record.headers else b""

@@ -1,7 +1,6 @@
 """A hash table that numbers keys in the order of their arrival."""
 
 import sys
-from typing import TypeVar
 
 import numpy as np
 from numpy import uint64
@@ -11,7 +10,6 @@ from stream_app.batch.jit import int64, kernel, prefetch, subroutine
 from stream_app.batch.keys import Keys
 
 Slots = NDArray[np.int64]
-A = TypeVar("A", bound=np.ndarray)
 
 _LOW = uint64(0xFFFFFFFF)
 _HALF = uint64(32)
@@ -19,7 +17,7 @@ _LARGE = 1 << 21  # keys; a smaller table grows in longer steps
 _AHEAD = 16  # rows between asking memory for a bucket and reading it
 
 
-def with_room(array: A, used: int, needed: int) -> A:
+def with_room[A: np.ndarray](array: A, used: int, needed: int) -> A:
     """The array, or a longer copy. Untouched pages cost no memory, so it grows in large steps."""
     if needed <= len(array):
         return array

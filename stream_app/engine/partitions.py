@@ -53,7 +53,7 @@ class KeyGroup:
         }
 
     @classmethod
-    def all_of(cls, spec: Spec, partitions: int) -> list["KeyGroup"]:
+    def all_of(cls, spec: Spec, partitions: int) -> list[KeyGroup]:
         groups: dict[Fields, dict[str, Feature]] = defaultdict(dict)
         for name, feature in (spec.joins | spec.history).items():
             groups[feature.key][name] = feature

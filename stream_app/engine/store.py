@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import msgspec
 
@@ -17,7 +17,6 @@ TEXT_TO_CODE, CODE_TO_TEXT = b"t", b"u"
 SEQUENCER = b"s"
 
 Change = tuple[bytes, bytes | None]
-T = TypeVar("T")
 
 
 class _Versioned(msgspec.Struct):
@@ -75,7 +74,7 @@ def claim(store: Store | None, definitions: Mapping[str, str], place: list[int])
     return []
 
 
-def _parsed(record: bytes, shape: type[T]) -> T:
+def _parsed[T](record: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(record, type=shape)
     except ValueError as error:

@@ -9,7 +9,7 @@ import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
@@ -23,9 +23,6 @@ SLOW_S = 1.0  # a request that takes longer makes us ask whether its broker is s
 ASK_AGAIN_S = 0.25
 ASK_ANOTHER_S = 0.3
 _QUESTIONS = 2  # a connection group of its own: a broker answers one connection's requests in turn
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 class Client(AIOKafkaClient):
@@ -119,7 +116,7 @@ class Client(AIOKafkaClient):
                     self._conns[key] = await self._connect(
                         broker.host, broker.port, on_close=self._on_connection_closed
                     )
-                except (OSError, errors.KafkaError):
+                except OSError, errors.KafkaError:
                     self.force_metadata_update()
                     return None
             return self._conns[key]
@@ -165,7 +162,7 @@ async def patience(doing: str) -> AsyncIterator[None]:
         raise ConnectionFailed(f"Kafka failed while {doing}: {error}") from None
 
 
-async def _first_answer(choices: Iterable[T], ask: Callable[[T], Awaitable[U]]) -> tuple[T, U]:
+async def _first_answer[T, U](choices: Iterable[T], ask: Callable[[T], Awaitable[U]]) -> tuple[T, U]:
     """Ask each in turn, without waiting long for the one before."""
     asked: dict[asyncio.Future[U], T] = {}
     untried = list(choices)

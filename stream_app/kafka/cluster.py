@@ -123,7 +123,7 @@ class Cluster:
         raise ConnectionFailed("cannot connect to Kafka at " + "; ".join(failures))
 
     @asynccontextmanager
-    async def admin(self) -> AsyncIterator["AIOKafkaAdminClient"]:
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
         """A started admin client, after `check`."""
         from aiokafka.admin import AIOKafkaAdminClient
 
@@ -163,7 +163,7 @@ class Cluster:
             cause = f"its certificate is not trusted ({error.verify_message}); check --tls-ca"
         except ConnectionRefusedError:
             cause = "connection refused; is a broker running there?"
-        except (errors.KafkaError, ssl.SSLError, ConnectionResetError):
+        except errors.KafkaError, ssl.SSLError, ConnectionResetError:
             protocol = self.security_options()["security_protocol"]
             cause = f"the broker closed our {protocol} connection; check the TLS and SASL options"
         except OSError as error:

@@ -3,6 +3,7 @@
 import gzip
 import struct
 from collections.abc import Callable, Iterator
+from compression import zstd
 from io import BytesIO
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 import lz4.frame
 from aiokafka.codec import snappy_decode
 from aiokafka.record import MemoryRecords
-from backports import zstd
 
 from stream_app.batch.packed import read_zigzag
 

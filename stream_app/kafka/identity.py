@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from aiokafka.errors import UnknownTopicOrPartitionError
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.metadata import MetadataRequest_v4
-from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema, TaggedFields
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema
 
 from stream_app.kafka.client import Client
 
@@ -35,12 +35,12 @@ class _Id:
         return urlsafe_b64encode(raw).decode().rstrip("=") if any(raw) else ""
 
 
-def _fields(**fields: Any) -> list[tuple[str, Any]]:
-    return [*fields.items(), ("tags", TaggedFields)]
+def _schema(**fields: Any) -> Schema:
+    return Schema(*fields.items(), tagged_fields=())
 
 
 def _list_of(**fields: Any) -> CompactArray:
-    return CompactArray(*_fields(**fields))
+    return CompactArray(_schema(**fields))
 
 
 _TEXT, _NODES = CompactString("utf-8"), CompactArray(Int32)
@@ -49,24 +49,22 @@ _PARTITIONS = _list_of(error=Int16, id=Int32, leader=Int32, epoch=Int32, all=_NO
 
 class _Response(Response):
     API_KEY, API_VERSION = 3, 10
-    SCHEMA = Schema(
-        *_fields(
-            throttle_ms=Int32,
-            brokers=_list_of(id=Int32, host=_TEXT, port=Int32, rack=_TEXT),
-            cluster_id=_TEXT,
-            controller_id=Int32,
-            topics=_list_of(
-                error=Int16, name=_TEXT, id=_Id, internal=Boolean, partitions=_PARTITIONS, rights=Int32
-            ),
-            rights=Int32,
-        )
+    SCHEMA = _schema(
+        throttle_ms=Int32,
+        brokers=_list_of(id=Int32, host=_TEXT, port=Int32, rack=_TEXT),
+        cluster_id=_TEXT,
+        controller_id=Int32,
+        topics=_list_of(
+            error=Int16, name=_TEXT, id=_Id, internal=Boolean, partitions=_PARTITIONS, rights=Int32
+        ),
+        rights=Int32,
     )
 
 
 class _Struct(RequestStruct):
-    API_KEY, API_VERSION, RESPONSE_TYPE, FLEXIBLE_VERSION = 3, 10, _Response, True
-    SCHEMA = Schema(
-        *_fields(topics=_list_of(id=_Id, name=_TEXT), create=Boolean, cluster_rights=Boolean, rights=Boolean)
+    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 10, _Response
+    SCHEMA = _schema(
+        topics=_list_of(id=_Id, name=_TEXT), create=Boolean, cluster_rights=Boolean, rights=Boolean
     )
 
 
@@ -79,7 +77,7 @@ class _Request(Request[MetadataRequest_v4 | _Struct]):
     def build(self, struct: Any) -> Any:
         if struct is not _Struct:
             return struct(self._names, False)
-        return struct([(None, name, {}) for name in self._names], False, False, False, {})
+        return struct([(None, name) for name in self._names], False, False, False)
 
 
 async def identities(client: Client, topics: Iterable[str]) -> Identities:

@@ -1,4 +1,4 @@
-"""Real Apache Kafka on loopback, for development and tests. Needs Java 17+ and Maven."""
+"""Real Apache Kafka on loopback, for development and tests. Needs Java 25 and Maven."""
 
 import base64
 import hashlib
@@ -203,7 +203,7 @@ def _replication(nodes: int) -> dict[str, int]:
 def _program(name: str) -> str:
     if path := shutil.which(name):
         return path
-    raise BrokerUnavailable(f"a local Kafka needs Java 17 or later and Maven, but {name} is not on the PATH")
+    raise BrokerUnavailable(f"a local Kafka needs Java 25 and Maven, but {name} is not on the PATH")
 
 
 def _run(purpose: str, command: list[str], cwd: str | None = None) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.producer import sender
@@ -14,7 +14,7 @@ from stream_app.kafka.client import Client
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.record_batches import MAX_BATCH_BYTES, batches_of
 
-Producer: TypeAlias = AIOKafkaProducer
+type Producer = AIOKafkaProducer
 
 BATCH_BYTES = 256 * 1024  # under the smallest max.message.bytes that an app accepts
 CLOSE_TIMEOUT_S = 2

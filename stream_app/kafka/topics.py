@@ -68,12 +68,12 @@ class Topic:
         return {**safety, **cleanup, **self.tuning}
 
 
-def retention_ms(spec: "Spec") -> int:
+def retention_ms(spec: Spec) -> int:
     """How long inputs and scores are kept: a week beyond their labels' arrival, so they can be judged."""
     return WEEK_MS + (spec.events.label_delay.us // 1000 if spec.events.label_delay else 0)
 
 
-async def partition_counts(admin: "AIOKafkaAdminClient") -> dict[str, int]:
+async def partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
     """The topics that we may see. Asking for them by name could make the broker create them."""
     return {topic["topic"]: len(topic["partitions"]) for topic in await admin.describe_topics()}
 
@@ -130,14 +130,14 @@ async def checked_settings(cluster: Cluster, topics: list[Topic]) -> dict[str, d
     return found
 
 
-async def _replica_counts(admin: "AIOKafkaAdminClient") -> dict[str, int]:
+async def _replica_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
     return {
         topic["topic"]: max((len(partition["replicas"]) for partition in topic["partitions"]), default=0)
         for topic in await admin.describe_topics()
     }
 
 
-async def _create(admin: "AIOKafkaAdminClient", topics: list[Topic], addresses: int) -> None:
+async def _create(admin: AIOKafkaAdminClient, topics: list[Topic], addresses: int) -> None:
     """With three replicas, unless the cluster really is smaller: Kafka also counts brokers that are down.
 
     Settings that a service refuses are left out, and `checked_settings` judges what is in force instead.
@@ -178,7 +178,7 @@ async def _create(admin: "AIOKafkaAdminClient", topics: list[Topic], addresses: 
 
 
 async def _attempt(
-    admin: "AIOKafkaAdminClient", topic: Topic, replicas: int, settings: dict[str, str], **options: bool
+    admin: AIOKafkaAdminClient, topic: Topic, replicas: int, settings: dict[str, str], **options: bool
 ) -> tuple[int, str | None]:
     """Kafka's error code, and its message."""
     from aiokafka.admin import NewTopic

@@ -54,7 +54,7 @@ class NumberSteps(NamedTuple):
     name: str
     steps: tuple[tuple[int, float], ...] = ()
 
-    def then(self, operation: int, operand: float = 0.0) -> "NumberSteps":
+    def then(self, operation: int, operand: float = 0.0) -> NumberSteps:
         return NumberSteps(self.name, (*self.steps, (operation, float(operand))))
 
 

@@ -9,7 +9,7 @@ from io import BytesIO
 from pathlib import Path
 from platform import python_version
 from secrets import token_hex
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -21,7 +21,6 @@ MANIFEST = "model.json"
 PIPELINE, SPEC, PROGRAM, PROFILE = CHECKED = "pipeline.joblib", "spec.toml", "program.bin", "profile.json"
 LIBRARIES = "scikit-learn", "numpy", "scipy", "joblib"  # what a pickled pipeline depends on
 
-T = TypeVar("T")
 OtherFiles = Callable[[str], Mapping[str, bytes]]
 """Given a model's id, the files beside it that scoring does not depend on, such as its report."""
 
@@ -150,7 +149,7 @@ def pack(value: msgspec.Struct) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=save)
 
 
-def unpack(content: bytes, kind: type[T]) -> T:
+def unpack[T](content: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(content, type=kind, dec_hook=lambda _, saved: np.load(BytesIO(saved)))
 
 

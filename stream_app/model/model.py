@@ -32,7 +32,7 @@ class Thresholds(NamedTuple):
     def set(self) -> dict[str, float]:
         return {name: at for name, at in self._asdict().items() if at is not None}
 
-    def under(self, decisions: Decisions) -> "Thresholds":
+    def under(self, decisions: Decisions) -> Thresholds:
         """With those that the spec fixes in place of the chosen ones."""
         return Thresholds(
             self.review if decisions.review is None else decisions.review,

@@ -19,7 +19,7 @@ class Latencies:
         self.total_s += float(seconds.sum())
         self.longest_s = float(seconds.max(initial=self.longest_s))
 
-    def merge(self, other: "Latencies") -> None:
+    def merge(self, other: Latencies) -> None:
         self.counts += other.counts
         self.total_s += other.total_s
         self.longest_s = max(self.longest_s, other.longest_s)

@@ -108,7 +108,8 @@ class Observer:
     def _compare_shadow(self, scored: Columns, decisions: list[str], alerts: int) -> None:
         """An alert on which the shadow fails is one that it drops."""
         shadowed = scored[SHADOW_DECISION].to_list()
-        differing = Counter(compress(zip(decisions, shadowed, strict=True), map(ne, decisions, shadowed)))
+        unequal = map(ne, decisions, shadowed, strict=True)
+        differing = Counter(compress(zip(decisions, shadowed, strict=True), unequal))
         self.shadow["agreed"] += len(decisions) - differing.total()
         for (live, shadow), rows in differing.items():
             self.shadow["differed" if shadow else "failed"] += rows

@@ -21,6 +21,6 @@ class Envelopes(NamedTuple):
         headers = list(map(attrgetter("headers"), records))
         return cls(list(map(attrgetter("key"), records)), list(map(carried, headers)) if any(headers) else [])
 
-    def pick(self, rows: np.ndarray) -> "Envelopes":
+    def pick(self, rows: np.ndarray) -> Envelopes:
         numbers = rows.tolist()
         return Envelopes([self.keys[n] for n in numbers], self.headers and [self.headers[n] for n in numbers])

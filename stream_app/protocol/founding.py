@@ -126,7 +126,7 @@ async def _share_inputs(reader: Reader, topics: Topics, spec: Spec, existing: di
     for other in map(Topics, sorted(apps) if unnamed and TRANSACTIONS not in unnamed else ()):
         try:
             position = await read_position(reader, other)
-        except (Halted, InputError):  # it may be another team's, which we have no right to read
+        except Halted, InputError:  # it may be another team's, which we have no right to read
             continue
         if position and topics[TRANSACTIONS] in position.offsets:
             theirs = with_inputs(other, position)

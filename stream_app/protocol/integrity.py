@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from aiokafka import TopicPartition
 
@@ -13,8 +13,6 @@ from stream_app.protocol.layout import HISTORY, INTAKE, JOURNAL, REBUILD, SCORES
 from stream_app.protocol.records import Position
 
 LOOKS, LOOK_AGAIN_S = 3, 0.5
-
-T = TypeVar("T")
 
 
 class InputFault(NamedTuple):
@@ -136,7 +134,7 @@ async def _rewritten(reader: Reader, source: TopicPartition, offset: int, timest
     )
 
 
-async def _lasting(look: Callable[[], Awaitable[list[T]]]) -> list[T]:
+async def _lasting[T](look: Callable[[], Awaitable[list[T]]]) -> list[T]:
     """A broker that has just come back may answer from stale metadata, for a moment."""
     for _ in range(LOOKS - 1):
         if not await look():

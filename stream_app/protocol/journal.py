@@ -108,7 +108,7 @@ async def backwards(reader: Reader, journal: TopicPartition) -> AsyncIterator[En
 
 async def tail(
     cluster: Cluster, journal: TopicPartition, start: int
-) -> AsyncGenerator[list[tuple[Entry, int]], None]:
+) -> AsyncGenerator[list[tuple[Entry, int]]]:
     """The entries from offset `start` on, a fetch at a time. Their numbers show if any have expired."""
     assembler = Assembler()
     async with Reader(cluster, skip_expired=True) as reader:

@@ -1,6 +1,6 @@
 """What the worker stores in Kafka. Each value is a format version byte, then MessagePack."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -19,7 +19,6 @@ PROGRESS_KEY = b"progress"
 
 Offsets = dict[str, dict[int, int]]  # topic -> partition -> the next offset to read
 Named = dict[str, tuple[str, str]]  # role -> the name and the id of its topic
-T = TypeVar("T")
 
 
 class AppManifest(Struct):
@@ -153,7 +152,7 @@ def dump(record: Struct) -> bytes:
     return bytes([FORMAT]) + msgspec.msgpack.encode(record)
 
 
-def load(data: bytes | None, kind: type[T] | Any) -> T:
+def load[T](data: bytes | None, kind: type[T] | Any) -> T:
     name = getattr(kind, "__name__", "command")
     if not data or data[0] != FORMAT:
         raise InputError(

@@ -1,7 +1,5 @@
 """The `[decisions]` section: thresholds, rules, and allow and block lists."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct

@@ -1,7 +1,5 @@
 """The `[input]` section: how a user's columns and values map to the declared fields."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal

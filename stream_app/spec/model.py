@@ -1,7 +1,5 @@
 """The `[model]`, `[lineage]` and `[audit]` sections."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct

@@ -22,7 +22,7 @@ class Resolved(Struct, forbid_unknown_fields=True):
     formats: dict[str, str] = {}  # by a time's fields, joined by spaces
     decimals: dict[str, Literal[".", ","]] = {}
 
-    def __or__(self, other: "Resolved") -> "Resolved":
+    def __or__(self, other: Resolved) -> Resolved:
         return Resolved(*(ours | theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 

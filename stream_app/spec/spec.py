@@ -71,7 +71,7 @@ class Spec:
         """A fraud report is spelled as its transaction is."""
         return self.resolved.get(TRANSACTIONS if stream == FRAUDS else stream) or Resolved()
 
-    def resolving(self, resolved: Mapping[str, Resolved]) -> "Spec":
+    def resolving(self, resolved: Mapping[str, Resolved]) -> Spec:
         """This spec, comments and all, with those of these findings on which it is silent."""
         from stream_app.spec.loading import parse_spec
 

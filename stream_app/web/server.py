@@ -137,7 +137,7 @@ class Views:
             return _error(504, "deadline", f"no outcome within {deadline_ms} ms; it may still be scored")
         except Busy:
             return _error(429, "overloaded", "too many requests are waiting", {"Retry-After": "1"})
-        except (ConnectionError, ConnectionFailed, Halted, KafkaError):
+        except ConnectionError, ConnectionFailed, Halted, KafkaError:
             return _error(503, "unavailable", "Kafka cannot be reached", {"Retry-After": "1"})
         except Conflict as conflict:
             return _error(409, "conflict", f"this id was scored before, with another value of: {conflict}")

@@ -40,13 +40,13 @@ class Arrivals(NamedTuple):
     partitions: np.ndarray
 
     @classmethod
-    def joined(cls, parts: "list[Arrivals]") -> "Arrivals":
+    def joined(cls, parts: list[Arrivals]) -> Arrivals:
         if len(parts := [part for part in parts if len(part.records)]) < 2:
             return parts[0] if parts else NOTHING
         events, records, partitions = zip(*parts, strict=True)
         return cls(concat(events), np.concatenate(records), np.concatenate(partitions))
 
-    def take(self, rows: Rows) -> "Arrivals":
+    def take(self, rows: Rows) -> Arrivals:
         return Arrivals(take(self.events, rows), self.records[rows], self.partitions[rows])
 
 

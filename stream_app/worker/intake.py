@@ -71,7 +71,7 @@ class Intake:
         self._sequencer.restore(dict(records_under(table, SEQUENCER)))
         self._remind_at, self._warned_of_no_history = 0.0, False
 
-    async def batches(self) -> AsyncGenerator[InputBatch, None]:
+    async def batches(self) -> AsyncGenerator[InputBatch]:
         """Until the worker stops. From then on they are empty, while the later stages finish."""
         context, position = self._context, self.position
         if context.model.checksum not in position.known:

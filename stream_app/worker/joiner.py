@@ -29,7 +29,7 @@ class PartJoiner:
         async with Reader(layout.cluster) as reader:
             return cls(layout, scorer, await layout.progress(reader, scorer, committed=False))
 
-    async def joined(self) -> AsyncGenerator[list[tuple[Entry, Columns]], None]:
+    async def joined(self) -> AsyncGenerator[list[tuple[Entry, Columns]]]:
         """Complete turns with their prior features. `progress` moves past each list as it is yielded."""
         async with Reader(self._layout.cluster, skip_expired=True) as reader:
             reader.positions = dict(zip(self._sources, self.progress.offsets, strict=True))

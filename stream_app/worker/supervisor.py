@@ -73,7 +73,7 @@ class Supervisor:
                 await self._finished(reader)
                 if context.offsets:
                     await context.app.publish_offsets(context.offsets)
-        except (TimeoutError, KafkaError, Halted):
+        except TimeoutError, KafkaError, Halted:
             log.warning("stopping with unsaved entries: a worker must run again before the journal expires")
 
     async def _finished(self, reader: Reader) -> None:
@@ -95,7 +95,7 @@ class Supervisor:
                     while not (lost := await lost_state(self._context.layout, reader)):
                         await asyncio.sleep(GUARD_S)
                 return self._fail(Halted(lost[0]))
-            except (KafkaError, Halted):  # an outage is left to the stages
+            except KafkaError, Halted:  # an outage is left to the stages
                 await asyncio.sleep(GUARD_S)
 
     async def _publish_offsets(self) -> None:

@@ -256,7 +256,8 @@ def test_a_server_lost_midway_is_named_at_once_and_keeps_the_old_object(tmp_path
     monkeypatch.setattr(columnar, "_PARQUET_SLICE_ROWS", 1000)
     with object_store(tmp_path / "store", "other") as store:  # Polars keeps one client for each bucket
         source, url = store.put("in.parquet", PAYMENTS), store.put("lost/out.parquet", b"old")
-        assert len(next(reading := chunks(source)).lines) == 1000
+        reading = chunks(source)
+        assert len(next(reading).lines) == 1000
         lost = f"the store at {store.address} cannot be reached, or the connection was lost"
         with pytest.raises(InputError, match=f"cannot write {url}: {lost}"), open_output(url) as write:
             for _ in range(8):

@@ -23,7 +23,7 @@ def read_tables(
     rejects: Rejects,
     conventions: Conventions | None = None,
     expect: Callable[[float], object] = float,
-) -> Generator[Columns, None, None]:
+) -> Generator[Columns]:
     """Non-empty batches in the order of the files. Fails at the end of a file with too many invalid rows.
 
     Before each batch, `expect` is told how many rows there seem to be in all.

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from hashlib import file_digest
 from pathlib import Path, PurePath
-from typing import IO, Any, NamedTuple, TypeAlias, cast
+from typing import IO, Any, NamedTuple, cast
 
 import polars as pl
 
@@ -25,7 +25,7 @@ from hitherto.training.files.urls import Url, locate
 from stream_app.errors import InputError
 from stream_app.spec.input import Input
 
-Source: TypeAlias = Any  # a path to a file or folder, a URL, `-`, or a pandas or Polars frame
+type Source = Any  # a path to a file or folder, a URL, `-`, or a pandas or Polars frame
 
 
 class Table(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,7 @@ CHUNK_ROWS = 1 << 17
 MAX_COLUMNS = 10_000
 
 # A list holds values of more than one type, as JSON and pandas allow.
-Raw: TypeAlias = pl.Series | list[Any]
+type Raw = pl.Series | list[Any]
 
 
 @dataclass
@@ -85,5 +85,5 @@ def typed(values: list[Any]) -> Raw:
         return values
     try:
         return pl.Series(values, dtype=dtype)
-    except (TypeError, OverflowError, UnicodeError):
+    except TypeError, OverflowError, UnicodeError:
         return values  # integers of more than 64 bits, or lone surrogates

@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
 
-T = TypeVar("T")
 _DEPTH = 3  # keeps both threads busy while one of them grows a table or waits for a core
 
 
-def ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+def ahead[T](items: Generator[T]) -> Generator[T]:
     """The same items, made in another thread while the caller works on earlier ones."""
     with closing(items), ThreadPoolExecutor(1, "ahead") as thread:
         coming = deque(thread.submit(next, items, None) for _ in range(_DEPTH))

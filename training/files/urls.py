@@ -60,7 +60,7 @@ class Url:
         with _asking(f"cannot write {self}"):
             next(iter(self.store.list(self.key, chunk_size=1)), None)
 
-    def objects(self) -> dict["Url", PurePosixPath | None]:
+    def objects(self) -> dict[Url, PurePosixPath | None]:
         """The object of this name, or else those under this prefix or pattern, in the order of their names.
 
         Those that a listing found come with their path below the part that has no wildcard.

@@ -39,7 +39,7 @@ def revise(
     thresholds = Thresholds(**manifest.thresholds).under(spec.decisions)
     try:
         metrics = _remeasured(json.loads(files[METRICS]), files.get(SCORES), thresholds)
-    except (ValueError, KeyError, TypeError, EOFError, BadZipFile, zlib.error):
+    except ValueError, KeyError, TypeError, EOFError, BadZipFile, zlib.error:
         raise InputError(
             f"{METRICS} or {SCORES} of the model {source} is damaged; copy them again, or delete both"
         ) from None

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from hitherto.training.audit.run import Audit
 
 
-def finding_lines(audit: "Audit") -> Iterator[str]:
+def finding_lines(audit: Audit) -> Iterator[str]:
     yield from map(str, audit.findings)
     yield from (f"accepted: {', '.join(found.features)}: {found.message}" for found in audit.accepted)
     if not audit.findings:
@@ -21,7 +21,7 @@ def finding_lines(audit: "Audit") -> Iterator[str]:
         )
 
 
-def audit_lines(audit: "Audit") -> Iterator[str]:
+def audit_lines(audit: Audit) -> Iterator[str]:
     yield from finding_lines(audit)
     yield ""
     yield "PR-AUC on the same validation rows"

@@ -23,7 +23,7 @@ _FIRST_DAY, _LAST_DAY = (date(2, 1, 1) - _EPOCH).days, (date(9990, 1, 1) - _EPOC
 def _zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise SpecError(f"{name!r} is not a time zone; write a name such as 'Europe/Paris'") from None
 
 

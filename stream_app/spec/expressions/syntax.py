@@ -43,7 +43,7 @@ class Name:
 @dataclass(frozen=True)
 class Call:
     function: str
-    arguments: tuple["Node", ...]
+    arguments: tuple[Node, ...]
     depth: int
 
 

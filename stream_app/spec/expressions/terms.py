@@ -20,9 +20,9 @@ class Term:
     run: Callable[[Columns], Any]
     literal: Any = None
     zone: str = "UTC"
-    step: "tuple[int, Term, Term] | None" = None  # of a formula: its operation and operands
+    step: tuple[int, Term, Term] | None = None  # of a formula: its operation and operands
 
-    def expect(self, *kinds: str) -> "Term":
+    def expect(self, *kinds: str) -> Term:
         if self.kind == "null":
             return literal(None, kinds[0])
         if self.kind not in kinds:

@@ -1,7 +1,5 @@
 """Text tests and signals. Patterns use Polars' regular expressions, which run in linear time."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import partial

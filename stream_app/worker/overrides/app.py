@@ -123,7 +123,7 @@ class App(faust.App):
         table: Any = self.Table(name, partitions=partitions, changelog_topic=topic)
         return table.data
 
-    async def run_agent(self, agent: Callable[[Any], Any], batches: AsyncGenerator[Any, None]) -> None:
+    async def run_agent(self, agent: Callable[[Any], Any], batches: AsyncGenerator[Any]) -> None:
         """Run an agent over a stream in which each event is a whole batch.
 
         The stream pulls, so nothing queues up ahead of the agent. Its errors reach the caller: Faust's
