@@ -1,7 +1,6 @@
 """Saving and loading a model."""
 
 import tomllib
-import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from io import BytesIO
@@ -74,11 +73,9 @@ class Model:
 
     @cached_property
     def _unpickled(self) -> Any:
-        import joblib
+        from stream_app.model.unpickling import unpickle
 
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Trying to unpickle estimator")  # the probe rows decide
-            return joblib.load(BytesIO(self._pickled))
+        return unpickle(self._pickled)
 
     def _check(self, predictor: Predictor, what: str) -> None:
         """The probe rows decide. Library versions only explain why they fail."""

@@ -1,5 +1,6 @@
 """An expression checked against the kinds of its columns, ready to run on batches."""
 
+from annotationlib import Format
 from collections.abc import Container, Mapping
 from functools import lru_cache
 from inspect import signature
@@ -89,7 +90,7 @@ def _build(node: syntax.Node, kinds: Mapping[str, str], zone: str) -> Term:
         raise SpecError(f"{name}() is not a function; {nearest(name, filter(str.isidentifier, FUNCTIONS))}")
     arguments = [_build(argument, kinds, zone) for argument in node.arguments]
     try:
-        signature(FUNCTIONS[name]).bind(*arguments)
+        signature(FUNCTIONS[name], annotation_format=Format.FORWARDREF).bind(*arguments)
         return FUNCTIONS[name](*arguments)
     except (TypeError, SpecError) as error:
         raise SpecError(f"{name!r}: {error}") from None
