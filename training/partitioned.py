@@ -46,7 +46,7 @@ class Executor(NamedTuple):
 
 
 def recorded_events(spec: Spec, rows: float) -> float:
-    return rows * len(Plan(spec, spec.joins | spec.history).series)
+    return rows * len(Plan(spec, spec.prior_features).series)
 
 
 def in_partitions(

@@ -31,6 +31,11 @@ def subroutine[F: Callable[..., Any]](function: F) -> F:
     return cast(F, njit(**_OPTIONS, **_INLINED)(function))
 
 
+def seldom[F: Callable[..., Any]](function: F) -> F:
+    """A subroutine for a rare case. Inlining it would only make its callers slower to compile."""
+    return cast(F, njit(**_OPTIONS, **_INLINED | {"forceinline": False})(function))
+
+
 @intrinsic
 def _prefetch(_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

@@ -9,32 +9,11 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from stream_app.batch.columns import Flags, Numbers
-from stream_app.batch.jit import int64, kernel, prefetch, subroutine
-from stream_app.engine import tree
-from stream_app.engine.arena import (
-    EMPTY,
-    ENTRIES,
-    EVENT_WORDS,
-    FOLDED,
-    HEAD_WORDS,
-    HEIGHT,
-    NEWEST,
-    ROOM_PER_EVENT,
-    ROOT,
-    TOP,
-    TREE,
-    TRUNK_WORDS,
-    USED,
-    Memory,
-    head_time,
-    head_value,
-    release,
-    release_node,
-    set_head,
-    trunk_of,
-    whole,
-)
-from stream_app.engine.index import Slots
+from stream_app.batch.jit import int64, kernel, prefetch, seldom, subroutine
+from stream_app.batch.keys import Keys
+from stream_app.engine.arena import ENTRIES, ROOT, SPARE_CHUNKS, STEP_CHUNKS, Addresses, Memory, whole
+from stream_app.engine.records import current
+from stream_app.engine.sections import Name, Place, add, find
 from stream_app.engine.summary import (
     COUNT,
     FIRST_TIME,
@@ -43,37 +22,28 @@ from stream_app.engine.summary import (
     NOTHING,
     SUMMARY_WORDS,
     UNKNOWN,
-    Summary,
-    Walk,
     aggregate,
     load,
     merge,
-    of_event,
     of_walk,
     save,
     walk_back,
 )
+from stream_app.engine.timelines import Retention, Timeline, add_event, begin_walk, newest, retire, timeline
 
 ABSURD_US = 365 * 86400e6  # an event further ahead than this does not make others late
 
 # A row of `windows` covers the times [now - FAR, now - NEAR] under one of the lookups. It WIDENS the row
-# before it if only its FAR differs. A row of `outputs` is one aggregate of one window.
+# before it if only its FAR differs. The rows of the first lookup come last.
+# A row of `outputs` is one aggregate of one window.
 LOOKUP, NEAR, FAR, WIDENS = range(4)
 WINDOW, HOW, DEFAULT = range(3)
 
 BLOCK = 128  # rows whose summaries are kept before they are turned into outputs
-_AHEAD = 4  # rows between the steps of asking memory for what a row will need
+_AHEAD = 8  # rows between asking memory for what a row will need and reading it
 
 # Bits of `marks`, which say for each lookup and row why the event is late.
 BEHIND, FORGOTTEN = 1, 2
-
-
-class Retention(NamedTuple):
-    lateness_us: float
-    keep_us: float  # events this far behind a key's new event are folded
-    idle_us: float  # a key whose newest event is this far behind the settled clock is retired
-    expires: bool  # whether retiring deletes a key, or only folds its events
-    detailed: bool
 
 
 class Reads(NamedTuple):
@@ -84,7 +54,7 @@ class Reads(NamedTuple):
     @classmethod
     def of(cls, reads: Sequence[tuple[int, float, float, int, float]]) -> Self:
         """From each output's lookup, near and far edge, aggregate and default."""
-        windows = sorted({read[:3] for read in reads})
+        windows = sorted({read[:3] for read in reads}, key=lambda window: (-window[0], window))
         widens = [
             number > 0 and window[:2] == windows[number - 1][:2] for number, window in enumerate(windows)
         ]
@@ -107,8 +77,12 @@ class SeriesInput(NamedTuple):
 
 
 class Route(NamedTuple):
-    order: Slots  # the rows, as they are visited
-    slots: Slots  # [lookup, place]: the key's slot for the row `order[place]`, or -1
+    """Where each row's timelines are."""
+
+    label: int  # of the series' sections
+    order: Addresses  # the rows, as they are visited
+    records: Addresses  # [lookup, row]; 0 where the key is missing
+    pairs: Keys  # [lookup, row], if the label is that of pairs
 
 
 class Results(NamedTuple):
@@ -126,59 +100,76 @@ def advance(
     results: Results,
     start: int,
 ) -> int:
-    """Visit the rows from place `start` on until the arena is full, and return where to start next."""
-    arena, (order, slots), first = memory.arena, route, start
-    for place in range(start, len(order)):
-        row = uint64(order[uint64(place)])
-        now, clock, cutoff = events.times[row], events.clocks[row], events.settled[row] - retention.idle_us
-        if place + 3 * _AHEAD < len(order):
-            _look_ahead(memory, events, route, place)
+    """Visit the rows from `start` in their order until the arena is full, and return where to go on."""
+    arena, order, records, first = memory.arena, route.order, route.records, start
+    windows, detailed = reads.windows, retention.detailed
+    for visit in range(start, len(order)):
+        row = int64(order[uint64(visit)])
+        now, clock = events.times[uint64(row)], events.clocks[uint64(row)]
+        cutoff, reading = events.settled[uint64(row)] - retention.idle_us, events.reading[uint64(row)]
+        if visit + 2 * _AHEAD < len(order):
+            _look_ahead(arena, events, route, visit)
 
-        for lookup in range(len(slots)):
-            slot = slots[lookup, uint64(place)]
-            if slot >= 0:
-                if _newest(memory, slot) < cutoff:
-                    _retire(memory, slot, retention)
-                if now + retention.lateness_us < _newest(memory, slot) < EMPTY and events.reading[row]:
-                    results.marks[lookup, row] = BEHIND * _overtaken(memory, slot, now, clock, retention)
+        window, place = 0, Place(int64(0), int64(0))
+        for lookup in range(len(records) - 1, -1, -1):  # the last is the one that the row is recorded under
+            place = Place(records[uint64(lookup), uint64(row)], int64(0))
+            if place.record:
+                place = find(arena, current(arena, place.record), name_of(route, lookup, row))
+            line = timeline(arena, place.section)
+            latest = newest(arena, line)
+            if -math.inf < latest < cutoff:
+                place = retire(memory, place, retention.expires, detailed)
+                line = timeline(arena, place.section)
+                latest = newest(arena, line)
+            if now + retention.lateness_us < latest and reading:
+                results.marks[lookup, row] = BEHIND * _overtaken(arena, line, now, clock, retention)
 
-        walk, newer, folded, resumes_after = NO_WALK, NOTHING, 0.0, math.inf
-        windows, detailed = reads.windows, retention.detailed
-        for window in range(len(windows)):
-            lookup = whole(windows[window], int64(LOOKUP))
-            low, high = now - windows[window, FAR], now - windows[window, NEAR]
-            slot, summary = slots[uint64(lookup), uint64(place)], UNKNOWN
-            if slot >= 0 and events.reading[row]:
-                if not (windows[window, WIDENS] and low > resumes_after):
-                    walk, newer, folded, resumes_after = _open(memory, slot, low, high, detailed)
-                walk = walk_back(arena, walk, low)
-                summary = merge(of_walk(arena, walk, detailed), newer, detailed)
-                if low == -math.inf and head_time(memory, slot) == TREE:
-                    summary = merge(load(arena, trunk_of(memory, slot) + FOLDED), summary, detailed)
-                edge = low if low > -math.inf else high + 1  # from here on, single events must be known
-                if edge <= folded or (retention.expires and edge < cutoff):
-                    summary = UNKNOWN
-                    results.marks[lookup, row] |= FORGOTTEN
-            save(reads.summaries, (window * BLOCK + place - first) * SUMMARY_WORDS, summary)
+            walk, newer, resumes_after = NO_WALK, NOTHING, math.inf
+            while window < len(windows) and windows[uint64(window), LOOKUP] == lookup:
+                edges, summary = windows[uint64(window)], UNKNOWN
+                low, high = now - edges[FAR], now - edges[NEAR]
+                if place.record and reading:
+                    if not (edges[WIDENS] and low > resumes_after):
+                        walk, newer, resumes_after = begin_walk(arena, line, low, high, detailed)
+                    walk = walk_back(arena, walk, low)
+                    summary = merge(of_walk(arena, walk, detailed), newer, detailed)
+                    if low == -math.inf:
+                        summary = merge(load(arena, line.folded), summary, detailed)
+                    edge = low if low > -math.inf else high + 1  # from here on, single events must be known
+                    last_folded = arena[uint64(line.folded + LAST_TIME)]
+                    if edge <= last_folded or (retention.expires and edge < cutoff):
+                        summary = UNKNOWN
+                        results.marks[lookup, row] |= FORGOTTEN
+                save(reads.summaries, (window * BLOCK + visit - first) * SUMMARY_WORDS, summary)
+                window += 1
 
-        slot = slots[0, uint64(place)]
         for write in range(len(events.new_times)):
-            time, value = events.new_times[write, row], events.new_values[write, row]
-            if slot >= 0 and not math.isnan(time):
+            time, value = events.new_times[write, uint64(row)], events.new_values[write, uint64(row)]
+            if place.record and not math.isnan(time):
+                if not place.section:
+                    place = add(memory, place.record, name_of(route, int64(0), row), route.label & 1 == 1)
                 horizon = min(now, clock) - retention.keep_us if now <= clock + ABSURD_US else -math.inf
-                _record(memory, slot, time, value, horizon, detailed)
+                place = add_event(memory, place, time, value, horizon, detailed)
 
-        full = arena[TOP] + ROOM_PER_EVENT * len(slots) > len(arena)
-        if full or place + 1 == min(first + BLOCK, len(order)):
-            _aggregate(reads, order[first : place + 1], events.times, results.features)
-            first = place + 1
+        full = arena[SPARE_CHUNKS] < STEP_CHUNKS * len(records)
+        if full or visit + 1 == min(first + BLOCK, len(order)):
+            _aggregate(reads, order[first : visit + 1], events.times, results.features)
+            first = visit + 1
             if full:
                 break
     return first
 
 
 @subroutine
-def _aggregate(reads: Reads, rows: Slots, times: Numbers, out: Numbers) -> None:
+def name_of(route: Route, lookup: int, row: int) -> Name:
+    if not route.label & 1:
+        return Name(route.label, int64(0), int64(0))
+    pair = route.pairs[uint64(lookup), uint64(row)]
+    return Name(route.label, int64(pair[0]), int64(pair[1]))
+
+
+@subroutine
+def _aggregate(reads: Reads, rows: Addresses, times: Numbers, out: Numbers) -> None:
     """An output at a time: between a row's walks, the processor would mispredict which aggregate is next."""
     _, outputs, summaries = reads
     for output in range(len(outputs)):
@@ -190,97 +181,33 @@ def _aggregate(reads: Reads, rows: Slots, times: Numbers, out: Numbers) -> None:
 
 
 @subroutine
-def _look_ahead(memory: Memory, events: SeriesInput, route: Route, place: int) -> None:
-    """Ask memory for what coming rows will need, one step of the way from head to leaf at a time."""
-    coming = route.order[uint64(place + 3 * _AHEAD)]
-    prefetch(events.times, coming)
-    prefetch(events.clocks, coming)
-    prefetch(events.settled, coming)
-    prefetch(events.new_times, coming)
-    prefetch(events.new_values, coming)
-    for lookup in range(len(route.slots)):
-        slots = route.slots[lookup]
-        near, middle = slots[uint64(place + _AHEAD)], slots[uint64(place + 2 * _AHEAD)]
-        prefetch(memory.heads, HEAD_WORDS * slots[uint64(place + 3 * _AHEAD)])
-        if middle >= 0 and head_time(memory, middle) == TREE:
-            prefetch(memory.arena, trunk_of(memory, middle))
-            prefetch(memory.arena, trunk_of(memory, middle) + ROOT)
-        if near >= 0 and head_time(memory, near) == TREE:
-            root = whole(memory.arena, trunk_of(memory, near) + ROOT)
-            for line in range(4):
-                prefetch(memory.arena, root + 8 * line)
+def _look_ahead(arena: Numbers, events: SeriesInput, route: Route, visit: int) -> None:
+    """Ask memory for what coming rows will need: their columns, and then their records."""
+    far, near = route.order[uint64(visit + 2 * _AHEAD)], route.order[uint64(visit + _AHEAD)]
+    prefetch(events.times, far)
+    prefetch(events.clocks, far)
+    prefetch(events.settled, far)
+    prefetch(events.new_times, far)
+    prefetch(events.new_values, far)
+    prefetch(route.records, far)
+    for lookup in range(len(route.records)):
+        for line in range(3):
+            prefetch(arena, route.records[lookup, uint64(near)] + 8 * line)
 
 
-@subroutine
-def _newest(memory: Memory, slot: int) -> float:
-    time = head_time(memory, slot)
-    return memory.arena[uint64(trunk_of(memory, slot) + NEWEST)] if time == TREE else time
-
-
-@subroutine
-def _open(
-    memory: Memory, slot: int, low: float, high: float, detailed: bool
-) -> tuple[Walk, Summary, float, float]:
-    """Begin to read [low, high]: a walk, and the summary of what is newer than it.
-
-    Then the time of the key's last folded event, and the time back to which the walk serves wider windows.
-    """
-    arena, time = memory.arena, head_time(memory, slot)
-    if time != TREE:
-        inside = low <= time <= high and time != EMPTY
-        return NO_WALK, of_event(time, head_value(memory, slot)) if inside else NOTHING, -math.inf, math.inf
-    trunk = trunk_of(memory, slot)
-    walk, newer = tree.descend(arena, trunk, low, high, detailed)
-    resumes_after = arena[uint64(walk.oldest)] if walk.oldest else math.inf
-    if not arena[uint64(trunk + HEIGHT)]:
-        resumes_after = -math.inf
-    return walk, newer, arena[uint64(trunk + FOLDED + LAST_TIME)], resumes_after
-
-
-@subroutine
-def _overtaken(memory: Memory, slot: int, now: float, clock: float, retention: Retention) -> bool:
+@seldom
+def _overtaken(arena: Numbers, line: Timeline, now: float, clock: float, retention: Retention) -> bool:
     """Given that the key has events beyond the lateness, whether one of them has a believable time.
 
     Until the stream has a clock, the key's earliest event stands in for it.
     """
-    if head_time(memory, slot) != TREE:
-        return clock == -math.inf or head_time(memory, slot) <= max(now, clock) + ABSURD_US
-    arena, trunk, limit = memory.arena, trunk_of(memory, slot), now + retention.lateness_us
-    if clock == -math.inf:
-        clock = arena[whole(arena, trunk + ROOT) + ENTRIES + FIRST_TIME]
-    ceiling = max(now, clock) + ABSURD_US
-    if arena[trunk + FOLDED + LAST_TIME] > limit or arena[trunk + NEWEST] <= ceiling:
+    limit = now + retention.lateness_us
+    if arena[line.folded + LAST_TIME] > limit:
         return True
-    return tree.between(arena, trunk, limit + 1, ceiling, retention.detailed)[COUNT] > 0
-
-
-@subroutine
-def _record(memory: Memory, slot: int, time: float, value: float, horizon: float, detailed: bool) -> None:
-    arena, memory.dirty[uint64(slot)] = memory.arena, True
-    if head_time(memory, slot) == EMPTY:
-        set_head(memory, slot, time, value)
-        return
-    if head_time(memory, slot) != TREE:
-        trunk = tree.plant(arena, int64(0), int64(EVENT_WORDS))
-        leaf = whole(arena, trunk + ROOT)
-        arena[trunk + NEWEST] = arena[leaf + ENTRIES] = head_time(memory, slot)
-        arena[leaf + ENTRIES + 1], arena[leaf + USED] = head_value(memory, slot), EVENT_WORDS
-        set_head(memory, slot, TREE, float(trunk))
-    if tree.insert(arena, trunk_of(memory, slot), time, value, detailed):
-        tree.trim(arena, trunk_of(memory, slot), horizon, detailed)
-
-
-@subroutine
-def _retire(memory: Memory, slot: int, retention: Retention) -> None:
-    """Delete or fold an idle key. It happens before any use of the key, so a sweep changes no result."""
-    if head_time(memory, slot) == TREE:
-        arena, trunk = memory.arena, trunk_of(memory, slot)
-        if arena[whole(arena, trunk + ROOT) + USED]:
-            tree.trim(arena, trunk, math.inf, retention.detailed)
-            memory.dirty[slot] = True
-        if retention.expires:
-            release_node(arena, whole(arena, trunk + ROOT))
-            release(arena, trunk, int64(TRUNK_WORDS))
-    if retention.expires:
-        set_head(memory, slot, EMPTY, 0.0)
-        memory.dirty[slot] = True
+    if clock == -math.inf:
+        clock = arena[whole(arena, line.trunk + ROOT) + ENTRIES + FIRST_TIME if line.trunk else line.start]
+    ceiling = max(now, clock) + ABSURD_US
+    if newest(arena, line) <= ceiling:
+        return True
+    walk, newer, _ = begin_walk(arena, line, limit + 1, ceiling, retention.detailed)
+    return newer[COUNT] > 0 or walk_back(arena, walk, limit + 1).reached < walk.end

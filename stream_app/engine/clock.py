@@ -15,7 +15,7 @@ from stream_app.batch.columns import AT, REPORT, STREAM, TRANSACTION, Columns, N
 from stream_app.batch.jit import int64, kernel, subroutine
 from stream_app.batch.keys import Keys
 from stream_app.engine.arena import copy
-from stream_app.engine.index import hash_of
+from stream_app.engine.index import row_hash
 from stream_app.errors import StateDamaged
 from stream_app.spec import TEXT_KINDS, Spec
 
@@ -153,7 +153,7 @@ def _follow(track: Numbers, time: float, accounts: Keys, row: int, lateness: flo
     stranger, varied = True, int(track[_VARIED])
     for field in range(len(accounts)):
         if accounts[field, row, 1] != 0 and tip < math.inf:
-            differs = hash_of(accounts[field], row) != track[_OWNER + field]
+            differs = row_hash(accounts[field], row) != track[_OWNER + field]
             stranger &= differs
             varied |= differs << field
     if stranger and front < min(time, tip) and tip < math.inf:
@@ -166,7 +166,7 @@ def _follow(track: Numbers, time: float, accounts: Keys, row: int, lateness: flo
     if leads:
         track[_TIP] = tip = max(time, front)
         for field in range(len(accounts)):
-            track[_OWNER + field] = hash_of(accounts[field], row)
+            track[_OWNER + field] = row_hash(accounts[field], row)
     return time <= tip <= time + lateness and not guessed
 
 

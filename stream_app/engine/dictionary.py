@@ -1,5 +1,6 @@
 """Numbers for the strings that `last` and reference data must give back, since timelines hold numbers."""
 
+from itertools import islice
 from math import nan
 
 import numpy as np
@@ -20,13 +21,18 @@ class Dictionary:
             raise StateDamaged("the stored number of strings is unreadable")
         self._count = int.from_bytes(counter or b"")
         self._changes: list[Change] = []
-        self.evict()
-
-    def evict(self) -> None:
         self._codes: dict[str | None, float] = {None: nan}
         self._texts: dict[float, str] = {}
         self._all_cached = self._count == 0
         self.nbytes = 0
+
+    def evict(self, limit_bytes: int) -> None:
+        """If all are saved and they take more than that, forget the quarter that were cached first."""
+        while self.nbytes > limit_bytes and not self._changes:
+            self._all_cached = False
+            for code in list(islice(self._texts, len(self._texts) // 4 + 1)):
+                del self._codes[text := self._texts.pop(code)]
+                self.nbytes -= _BYTES_PER_ENTRY + len(text)
 
     def encode(self, column: Text, wanted: np.ndarray) -> Numbers:
         """Codes for the wanted rows; NaN for the others and for missing values."""

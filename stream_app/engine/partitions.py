@@ -55,7 +55,7 @@ class KeyGroup:
     @classmethod
     def all_of(cls, spec: Spec, partitions: int) -> list[KeyGroup]:
         groups: dict[Fields, dict[str, Feature]] = defaultdict(dict)
-        for name, feature in (spec.joins | spec.history).items():
+        for name, feature in spec.prior_features.items():
             groups[feature.key][name] = feature
         return [cls(spec, features, partitions) for features in groups.values()]
 

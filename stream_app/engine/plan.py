@@ -3,14 +3,19 @@
 A series holds one timeline of (time, value) for each key. Features share a series where they can.
 """
 
+import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from math import inf, nan
 from typing import NamedTuple
 
 from stream_app.batch.columns import REPORT
-from stream_app.engine.advance import Retention
+from stream_app.engine.sections import MAX_SERIES
+from stream_app.engine.store import Numbering
 from stream_app.engine.summary import AGGREGATIONS, COUNT, FIRST_TIME, HIGH, LAST_TIME, LOW, STD, SUM
+from stream_app.engine.timelines import Retention
 from stream_app.spec import TEXT_KINDS, Feature, Spec
 from stream_app.spec.expressions import Expression
 
@@ -49,6 +54,14 @@ class Series:
     def lookups(self) -> list[Fields]:
         return list(dict.fromkeys([self.identity.by, *self.watched, *(read.lookup for read in self.reads)]))
 
+    @property
+    def of_pairs(self) -> bool:
+        return self.identity.role in ("pairs", "neighbours")
+
+    def digest(self, spec: Spec) -> str:
+        named = self.identity._replace(stream=spec.streams[self.identity.stream])  # type: ignore[arg-type]
+        return sha256(json.dumps(named).encode()).hexdigest()[:16]
+
     def retention(self, spec: Spec) -> Retention:
         events = spec.events
         lateness_us = float(events.lateness.us if self.identity.stream <= REPORT else events.max_delay.us)
@@ -58,7 +71,7 @@ class Series:
 
 
 class Plan:
-    """Depends on the history definitions alone, not on their order, since series are stored by number."""
+    """Depends on the history definitions alone, not on their order."""
 
     def __init__(self, spec: Spec, features: Mapping[str, Feature]) -> None:
         self._spec = spec
@@ -70,6 +83,18 @@ class Plan:
             self._add(name, feature)
         order = {"values": 0, "pairs": 1, "neighbours": 2, "coverage": 3}
         self.series = sorted(self._series.values(), key=lambda one: (order[one.identity.role], one.identity))
+
+    @property
+    def numbering(self) -> Numbering:
+        """Series with the same `by` share a table, and so one record for each key, as far as they fit."""
+        tables: dict[tuple[Fields, int], int] = {}
+        counts, numbering = Counter[Fields](), []
+        for series in self.series:
+            by = series.identity.by
+            table = tables.setdefault((by, counts[by] // MAX_SERIES), len(tables))
+            numbering.append((series.digest(self._spec), table))
+            counts[by] += 1
+        return numbering
 
     def _needs_values(self, feature: Feature) -> bool:
         return feature.agg not in ("count", "since_last", "since_first", "seen", "distinct")

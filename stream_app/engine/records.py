@@ -1,187 +1,175 @@
-"""Timelines as stored records, each a run of little-endian float64 words.
+"""One record for each key, which holds all of its timelines, and the hash table that finds it.
 
-A head record is (time, value) for a key with one event. Otherwise it is the trunk followed by the entries of
-its root. Every other node is a page record of its entries. Stored branches name children by page number.
-Only changed nodes are written, so no record grows with the number of a key's events.
+record  the two words of its KEY, its STATE, then SECTIONS
+state   bits: the words in use, the words that it has room for, its table, and flags
+
+A record that outgrows its room moves, and leaves its new address in its first word. Addresses that were
+handed out therefore stay good, through `current`, until the next eviction.
 """
 
-import math
+import numpy as np
+from numpy import uint64
 
 from stream_app.batch.columns import Numbers
-from stream_app.batch.jit import int64, kernel, subroutine
-from stream_app.engine import tree
+from stream_app.batch.jit import int64, kernel, prefetch, subroutine
+from stream_app.batch.keys import Keys
 from stream_app.engine.arena import (
-    BRANCH_WORDS,
-    CHILD,
-    CHILD_WORDS,
-    DELETED,
-    DIRTY,
-    EMPTY,
-    ENTRIES,
-    EVENT_WORDS,
-    FOLDED,
-    HEAD_WORDS,
-    HEIGHT,
-    LAST_PAGE,
-    LEAF_WORDS,
-    MAX_HEIGHT,
-    NEWEST,
-    PAGE,
-    ROOT,
-    TREE,
-    USED,
+    CHUNK_WORDS,
+    CONTENTS,
+    RECORDS,
+    VACATED,
+    Addresses,
     Memory,
+    allocate,
+    bits,
     copy,
-    head_time,
-    new_node,
-    release_node,
-    set_head,
-    trunk_of,
+    set_bits,
     whole,
 )
-from stream_app.engine.index import Slots
-from stream_app.engine.summary import COUNT, FIRST_TIME, LAST_TIME
+from stream_app.engine.index import AHEAD, HALF, LOW_HALF, hash_of, home_of
 
-# A list of nodes to write or to read: for each, its address (or the address to put it at) and height.
-Nodes = Slots
-WHERE, LEVEL = range(2)
+KEY, STATE, SECTIONS = 0, 2, 3
+FIELD, SIZE_AT, TABLE_AT = 0xFFFF, 16, 32
+CHANGED = 1 << 48  # the store lacks its latest change
+TOUCHED = 1 << 49  # it has been located since the last checkpoint
+WANTED_AGAIN = 1 << 50  # so the next eviction passes over it
+MOVED = 1 << 51
 
-# What `flaw` finds in a record.
-FLAWS = (
-    "",
-    "has a length that no such record has",
-    "has an impossible height",
-    "has times that are out of order",
-    "names a page that was never written",
-    "does not hold the events that were recorded for it",
-)
-_SOUND, _LENGTH, _HEIGHT, _ORDER, _PAGE_NUMBER, _CONTENTS = range(len(FLAWS))
+
+@subroutine
+def used(arena: Numbers, record: int) -> int:
+    return bits(arena, record + STATE) & FIELD
+
+
+@subroutine
+def size(arena: Numbers, record: int) -> int:
+    return bits(arena, record + STATE) >> SIZE_AT & FIELD
+
+
+@subroutine
+def mark(arena: Numbers, record: int, flags: int) -> None:
+    set_bits(arena, record + STATE, bits(arena, record + STATE) | flags)
+
+
+@subroutine
+def current(arena: Numbers, record: int) -> int:
+    while bits(arena, record + STATE) & MOVED:
+        record = whole(arena, record)
+    return record
 
 
 @kernel
-def dump(memory: Memory, slots: Slots, words: Numbers, ends: Slots, pages: Nodes) -> int:
-    """Write a record for each slot, then for each changed or deleted page. An empty record is a deletion.
+def locate(memory: Memory, table: int, room: int, keys: Keys, found: Addresses, first: Addresses) -> int:
+    """Find each key's record, or make an empty one with `room` words. A missing key gets 0.
 
-    Returns the number of pages, and leaves their page numbers in `pages[:, WHERE]`.
+    Returns how many rows it left in `first`: those that touched their record first, as ~row if it is new.
     """
+    arena, buckets = memory
+    mask, count, salt = uint64(len(buckets) - 1), 0, uint64(table)
+    for row in range(len(keys)):
+        if row + AHEAD < len(keys):
+            far, near = row + AHEAD, row + AHEAD // 2
+            prefetch(buckets, int64(home_of(hash_of(keys[far, 0] + salt, keys[far, 1]), buckets)))
+            likely = buckets[home_of(hash_of(keys[near, 0] + salt, keys[near, 1]), buckets)]
+            prefetch(arena, int64(likely & LOW_HALF) + STATE)
+        low, high, record = int64(keys[row, 0]), int64(keys[row, 1]), int64(0)
+        if high:
+            hashed = hash_of(keys[row, 0] + salt, keys[row, 1])
+            at = home_of(hashed, buckets)
+            while buckets[at] and not record:
+                other = int64(buckets[at] & LOW_HALF)
+                if (
+                    buckets[at] >> HALF == hashed
+                    and bits(arena, other + KEY) == low
+                    and bits(arena, other + KEY + 1) == high
+                    and bits(arena, other + STATE) >> TABLE_AT & FIELD == table
+                ):
+                    record = other
+                else:
+                    at = (at + uint64(1)) & mask
+            if record:
+                if not bits(arena, record + STATE) & TOUCHED:
+                    first[count], count = row, count + 1
+                mark(arena, record, int64(TOUCHED | WANTED_AGAIN))
+            else:
+                record = allocate(arena, SECTIONS + room)
+                set_bits(arena, record + KEY, low)
+                set_bits(arena, record + KEY + 1, high)
+                state = SECTIONS | (SECTIONS + room) << SIZE_AT | table << TABLE_AT | TOUCHED
+                set_bits(arena, record + STATE, state)
+                buckets[at] = hashed << HALF | uint64(record)
+                arena[RECORDS] += 1
+                first[count], count = ~row, count + 1
+        found[row] = record
+    return count
+
+
+@subroutine
+def with_room(memory: Memory, record: int, words: int) -> int:
+    """The record, moved if that many more words would not fit."""
+    needed = used(memory.arena, record) + words
+    if needed <= size(memory.arena, record):
+        return record
+    return move(memory, record, min(needed + needed // 2, CHUNK_WORDS - CONTENTS))
+
+
+@subroutine
+def move(memory: Memory, record: int, words: int) -> int:
+    arena, buckets = memory
+    moved, at = allocate(arena, words), _bucket_of(memory, record)
+    copy(arena, record, arena, moved, used(arena, record))
+    set_bits(arena, moved + STATE, bits(arena, record + STATE) & ~(FIELD << SIZE_AT) | words << SIZE_AT)
+    buckets[at] = buckets[at] & ~LOW_HALF | uint64(moved)
+    mark(arena, record, int64(MOVED))
+    arena[record] = moved
+    arena[VACATED] += size(arena, record)
+    return moved
+
+
+@subroutine
+def remove(memory: Memory, record: int) -> None:
+    """Take it out of the hash table, and close the gap in its run of buckets."""
+    buckets, mask = memory.buckets, uint64(len(memory.buckets) - 1)
+    gap = _bucket_of(memory, record)
+    at = (gap + uint64(1)) & mask
+    while buckets[at]:
+        if (at - home_of(buckets[at] >> HALF, buckets)) & mask >= (at - gap) & mask:
+            buckets[gap], gap = buckets[at], at
+        at = (at + uint64(1)) & mask
+    buckets[gap] = 0
+    memory.arena[RECORDS] -= 1
+
+
+@subroutine
+def home(memory: Memory, record: int) -> uint64:
     arena = memory.arena
-    end = count = done = int64(0)
-    while done < len(slots) + count:
-        node = height = 0
-        if done >= len(slots):
-            node, height = pages[done - len(slots), WHERE], pages[done - len(slots), LEVEL]
-            pages[done - len(slots), WHERE] = whole(arena, node + PAGE)
-        elif head_time(memory, slots[done]) == TREE:
-            trunk = trunk_of(memory, slots[done])
-            copy(arena, trunk, words, end, int64(ROOT))
-            node, height, end = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT), end + ROOT
-        elif head_time(memory, slots[done]) != EMPTY:
-            copy(memory.heads, HEAD_WORDS * slots[done], words, end, int64(EVENT_WORDS))
-            end += EVENT_WORDS
-        if node:
-            used = whole(arena, node + USED)
-            copy(arena, node + ENTRIES, words, end, used)
-            for at in range(end + CHILD, end + used if height else 0, CHILD_WORDS):
-                child = whole(words, at)
-                if not arena[child + PAGE]:
-                    arena[child + PAGE] = arena[LAST_PAGE] = arena[LAST_PAGE] + 1
-                if arena[child + DIRTY]:
-                    pages[count, WHERE], pages[count, LEVEL], arena[child + DIRTY] = child, height - 1, 0.0
-                    count += 1
-                words[at] = arena[child + PAGE]
-            end += used
-        ends[done], done = end, done + 1
-
-    while arena[DELETED]:
-        node = whole(arena, int64(DELETED))
-        pages[count, WHERE], ends[len(slots) + count] = whole(arena, node + PAGE), end
-        arena[DELETED], arena[node + PAGE] = arena[node], 0.0
-        release_node(arena, node)
-        count += 1
-    return count
-
-
-@kernel
-def flaw(arena: Numbers, targets: Nodes, words: Numbers, ends: Slots) -> int:
-    """The first flaw in the records that `load` is about to trust, as a place in FLAWS."""
-    start = int64(0)
-    for record in range(len(targets)):
-        height, end = targets[record, LEVEL], ends[record]
-        if height >= 0:
-            entry = targets[record, WHERE] - CHILD
-            found, count, last = _survey(arena, height, words, start, end, -math.inf)
-            if found:
-                return found
-            if end == start or count != arena[entry + COUNT]:
-                return _CONTENTS
-            if words[start] != arena[entry + FIRST_TIME] or last != arena[entry + LAST_TIME]:
-                return _CONTENTS
-        elif end - start == EVENT_WORDS:
-            if not math.isfinite(words[start]):
-                return _ORDER
-        elif end - start < ROOT:
-            return _LENGTH
-        elif not 0 <= words[start + HEIGHT] < MAX_HEIGHT or words[start + HEIGHT] % 1:
-            return _HEIGHT
-        else:
-            height, folded = whole(words, start + HEIGHT), words[start + FOLDED + LAST_TIME]
-            found, _, last = _survey(arena, height, words, start + ROOT, end, folded)
-            if found:
-                return found
-            if last != words[start + NEWEST] or not math.isfinite(last):
-                return _CONTENTS
-        start = end
-    return _SOUND
+    table = bits(arena, record + STATE) >> TABLE_AT & FIELD
+    hashed = hash_of(uint64(bits(arena, record + KEY) + table), uint64(bits(arena, record + KEY + 1)))
+    return home_of(hashed, memory.buckets)
 
 
 @subroutine
-def _survey(
-    arena: Numbers, height: int, words: Numbers, start: int, end: int, last: float
-) -> tuple[int, float, float]:
-    """A node's flaw, its number of events and its last time. None of its times may be before `last`."""
-    step, most, least = (CHILD_WORDS, BRANCH_WORDS, CHILD_WORDS) if height else (EVENT_WORDS, LEAF_WORDS, 0)
-    if (end - start) % step or not least <= end - start <= most:
-        return _LENGTH, 0.0, last
-    count = 0.0
-    for at in range(start, end, step):
-        if not last <= words[at] or words[at] == -math.inf:
-            return _ORDER, count, last
-        if height and (not 0 < words[at + CHILD] <= arena[LAST_PAGE] or words[at + CHILD] % 1):
-            return _PAGE_NUMBER, count, last
-        count += words[at + COUNT] if height else 1.0
-        last = words[at + LAST_TIME] if height else words[at]
-    return _SOUND, count, last
+def _bucket_of(memory: Memory, record: int) -> uint64:
+    at = home(memory, record)
+    while int64(memory.buckets[at] & LOW_HALF) != record:
+        at = (at + uint64(1)) & uint64(len(memory.buckets) - 1)
+    return at
+
+
+def by_record(records: Addresses, top: int) -> Addresses:
+    """An order of rows that brings nearby records together, and keeps each record's rows in order."""
+    shift, order = max(top.bit_length() - 14, 0), np.empty_like(records)
+    _counting_sort(records, shift, np.zeros((top >> shift) + 2, np.int32), order)
+    return order
 
 
 @kernel
-def load(memory: Memory, targets: Nodes, words: Numbers, ends: Slots, wanted: Nodes) -> int:
-    """Read head records (a slot, and a height of -1) or pages. Returns the number of pages now wanted."""
-    arena, count, start = memory.arena, int64(0), int64(0)
-    for record in range(len(targets)):
-        target, height, end = targets[record, WHERE], targets[record, LEVEL], ends[record]
-        if height >= 0:
-            node = new_node(arena, height, int64(LEAF_WORDS))
-            arena[node + PAGE], arena[node + DIRTY], arena[target] = arena[target], 0.0, node
-            count = _fill(arena, node, height, words, start, end, wanted, count)
-        elif end - start == EVENT_WORDS:
-            set_head(memory, target, words[start], words[start + 1])
-        else:
-            height = whole(words, start + HEIGHT)
-            trunk = tree.plant(arena, height, end - start - ROOT)
-            copy(words, start, arena, trunk, int64(ROOT))
-            set_head(memory, target, TREE, float(trunk))
-            count = _fill(arena, whole(arena, trunk + ROOT), height, words, start + ROOT, end, wanted, count)
-        start = end
-    return count
-
-
-@subroutine
-def _fill(
-    arena: Numbers, node: int, height: int, words: Numbers, start: int, end: int, wanted: Nodes, count: int
-) -> int:
-    arena[node + USED] = end - start
-    copy(words, start, arena, node + ENTRIES, end - start)
-    for at in range(CHILD, end - start if height else 0, CHILD_WORDS):
-        wanted[count, WHERE], wanted[count, LEVEL] = node + ENTRIES + at, height - 1
-        count += 1
-    return count
+def _counting_sort(records: Addresses, shift: int, starts: np.ndarray, order: Addresses) -> None:
+    for row in range(len(records)):
+        starts[uint64((records[row] >> shift) + 1)] += 1
+    for group in range(1, len(starts)):
+        starts[group] += starts[group - 1]
+    for row in range(len(records)):
+        next_place = uint64(records[row] >> shift)
+        order[uint64(starts[next_place])] = row
+        starts[next_place] += 1

@@ -16,13 +16,19 @@ from stream_app.batch.columns import (
     missing,
 )
 from stream_app.batch.keys import Keys, compound_keys
-from stream_app.engine.advance import BEHIND, FORGOTTEN, Reads, SeriesInput
+from stream_app.engine.advance import BEHIND, FORGOTTEN, Reads, Results, Route, SeriesInput, advance
+from stream_app.engine.arena import RECORDS, TOP, Addresses
+from stream_app.engine.cache import Cache, Table
 from stream_app.engine.clock import CLOCK, PUNCTUAL, SETTLED
 from stream_app.engine.dictionary import Dictionary
+from stream_app.engine.migration import OldSeries
+from stream_app.engine.pairs import pair_records
 from stream_app.engine.plan import Fields, Series, SeriesKey
-from stream_app.engine.store import Store
-from stream_app.engine.timelines import Timelines
+from stream_app.engine.records import by_record
 from stream_app.spec import TEXT_KINDS, Spec
+
+_GROUPED_ROWS = 1000
+_NO_PAIRS = np.empty((0, 0, 2), np.uint64)
 
 
 def shard_of(keys: Keys, shards: int) -> np.ndarray:
@@ -45,6 +51,8 @@ class SharedWork:
         self._shard, self._shards = shard, shards
         self._keys: dict[Fields, Keys] = {}
         self._rows: dict[int, Flags] = {}
+        self._records: dict[tuple[Table, Fields], tuple[Addresses, Addresses]] = {}
+        self.in_order = np.arange(len(batch[AT]))
 
     def rows_of(self, stream: int) -> Flags:
         if stream not in self._rows:
@@ -60,18 +68,29 @@ class SharedWork:
             self._keys[fields] = keys
         return self._keys[fields]
 
+    def records(self, cache: Cache, table: Table, fields: Fields) -> tuple[Addresses, Addresses]:
+        """Each row's record, found once for all series; and a quick order for one that reads no others."""
+        if (table, fields) not in self._records:
+            before = cache.memory.arena[RECORDS]
+            records, arena = cache.locate(table, self.keys(fields)), cache.memory.arena
+            grouped = len(records) > _GROUPED_ROWS + 2 * (arena[RECORDS] - before)
+            order = by_record(records, int(arena[TOP])) if grouped else self.in_order
+            self._records[table, fields] = records, order
+        return self._records[table, fields]
+
 
 class SeriesRunner:
-    """Runs one series on a batch. Those that are `independent` may run at the same time."""
+    """Runs one series on a batch."""
 
-    def __init__(self, number: int, series: Series, spec: Spec, store: Store | None) -> None:
-        self.timelines = Timelines(number, series.retention(spec), store)
+    def __init__(self, series: Series, spec: Spec, number: int, table: Table, cache: Cache) -> None:
+        self.retention, self.label = series.retention(spec), 2 * number + series.of_pairs
+        self.table, self.cache = table, cache
+        self.old: OldSeries | None = None
         self._identity, self._where, self._lookups = series.identity, series.where, series.lookups
         self._reads = Reads.of([(self._lookups.index(read.lookup), *read[1:5]) for read in series.reads])
         self._asked = {*series.watched, *(read.lookup for read in series.reads)}
         self._names = [read.name for read in series.reads]
-        self._keeps_text = any(spec.kinds.get(name) in TEXT_KINDS for name in self._names)
-        self.independent = series.identity.role != "coverage" and not self._keeps_text
+        self.keeps_text = any(spec.kinds.get(name) in TEXT_KINDS for name in self._names)
         of = spec.fields.get(series.identity.of)
         # A reference row counts even where its value is missing: that is then the value in force.
         self._skips_missing = (
@@ -82,9 +101,6 @@ class SeriesRunner:
 
     def run(self, work: SharedWork, dictionary: Dictionary) -> None:
         identity, batch = self._identity, work.batch
-        lookups = [work.keys(fields) for fields in self._lookups]
-        if identity.role in ("pairs", "neighbours"):
-            lookups = [compound_keys([keys, keys_of(batch[identity.of])]) for keys in lookups]
         recorded = of_stream = work.rows_of(identity.stream)
         if self._where:
             recorded = recorded & (self._where.evaluate(batch) == 1)
@@ -97,10 +113,13 @@ class SeriesRunner:
         else:
             every_row = recorded is of_stream and identity.stream == TRANSACTION and not work.mixed
             times = batch[AT] if every_row else np.where(recorded, batch[AT], np.nan)
-            new = times[None], self._values(batch, recorded, lookups[0], dictionary)[None]
+            new = times[None], self._values(batch, recorded, work.keys(identity.by), dictionary)[None]
         reading = recorded if identity.role == "neighbours" else work.rows_of(TRANSACTION)
         events = SeriesInput(reading, batch[AT], batch[CLOCK], work.settled, *new)
-        out, marks = self.timelines.advance(self._reads, lookups, events)
+        route, rows = self._route(work, new[0][0]), len(reading)
+        out, marks = np.empty((len(self._names), rows)), np.zeros(route.records.shape, np.uint8)
+        arguments = self.retention, self._reads, events, route, Results(out, marks)
+        self.cache.run(advance, rows, *arguments, changing=len(marks))
 
         results = dict(zip(self._names, out, strict=True))
         if identity.role == "neighbours":
@@ -114,11 +133,33 @@ class SeriesRunner:
             if fields in self._asked:
                 work.late.append(row_marks & self._late_marks)
 
+    def _route(self, work: SharedWork, new_times: Numbers) -> Route:
+        located = [work.records(self.cache, self.table, fields) for fields in self._lookups]
+        # With one lookup, keys do not affect each other. Visiting each once saves most cache misses.
+        records, order = located[0]
+        if len(located) > 1:
+            records, order = np.stack([some for some, _ in located]), work.in_order
+        route = Route(self.label, order, records.reshape(len(located), -1), _NO_PAIRS)
+        keys = owners = [work.keys(fields) for fields in self._lookups]
+        if self.label & 1:
+            keys = [compound_keys([some, keys_of(work.batch[self._identity.of])]) for some in owners]
+        old = [self.old.take(some) for some in keys] if self.old and self.old.remains else []
+        if self.label & 1:
+            times = np.full(route.records.shape, np.nan)
+            times[0] = new_times
+            for lookup, (rows, _, newest) in enumerate(old):
+                times[lookup, rows] = np.fmax(times[lookup, rows], newest)
+            route = route._replace(pairs=np.stack(keys) if len(keys) > 1 else keys[0][None])
+            route = route._replace(records=pair_records(self.cache, self.table, route, owners, times))
+        for lookup, (rows, stored, _) in enumerate(old if self.old else ()):
+            self.old.put(route.records[lookup, rows], stored)  # type: ignore[union-attr]
+        return route
+
     def _values(self, batch: Columns, recorded: Flags, keys: Keys, dictionary: Dictionary) -> Numbers:
         column = batch[self._identity.of] if self._identity.role == "values" and self._identity.of else None
         if isinstance(column, np.ndarray):
             return np.ascontiguousarray(column)
-        if column is not None and self._keeps_text:
+        if column is not None and self.keeps_text:
             return dictionary.encode(column, recorded & (keys[:, 1] != 0))
         return np.zeros(len(recorded))
 

@@ -5,18 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 import msgspec
+import numpy as np
 
 from stream_app.errors import InputError, StateDamaged
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
-# The first byte of each record's key. 0xFF is left to the owner of the store.
+# The first byte of each record's key. 0xFF is left to the owner of the store, and c, h and p to format 1.
 DEFINITIONS = b"d"
-HEAD, PAGE, COUNTERS = b"h", b"p", b"c"
+RECORD_PREFIX, PAGE, PAGE_COUNT, SWEPT = b"k", b"n", b"m", b"w"
 TEXT_TO_CODE, CODE_TO_TEXT = b"t", b"u"
 SEQUENCER = b"s"
 
 Change = tuple[bytes, bytes | None]
+Numbering = list[tuple[str, int]]  # in the order of their numbers, each series' digest and its table
 
 
 class _Versioned(msgspec.Struct):
@@ -26,6 +28,7 @@ class _Versioned(msgspec.Struct):
 class _Built(_Versioned):
     shard: tuple[int, int]
     history: dict[str, str]
+    series: Numbering = []
 
 
 class Store(Protocol):
@@ -36,6 +39,14 @@ class Store(Protocol):
 
     def write(self, changes: Iterable[Change]) -> None:
         """Apply all of the changes or none. A value of None deletes its key."""
+
+
+def names_of(prefix: bytes, rows: np.ndarray) -> np.ndarray:
+    """The store's key for each row, as an array of byte strings of one width."""
+    start, width = len(prefix), rows.shape[1] * rows.itemsize
+    names = np.empty((len(rows), start + width), np.uint8)
+    names[:, :start], names[:, start:] = list(prefix), np.ascontiguousarray(rows).view(np.uint8)
+    return names.view(f"V{start + width}").ravel()
 
 
 def records_under(store: Store, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -55,13 +66,15 @@ def leading(store: Store | None, key: bytes, *described: bytes) -> bytes | None:
     return record
 
 
-def claim(store: Store | None, definitions: Mapping[str, str], place: list[int]) -> list[Change]:
-    """Refuse state that was built another way. For new state, return the record of how it is built."""
-    record = leading(store, DEFINITIONS, COUNTERS, HEAD)
+def claim(
+    store: Store | None, definitions: Mapping[str, str], place: list[int], series: Numbering
+) -> tuple[Numbering, list[Change]]:
+    """Refuse state that was built another way. Returns how it numbers these series, and what to save."""
+    new = {"version": STATE_VERSION, "shard": place, "history": definitions, "series": series}
+    record = leading(store, DEFINITIONS, PAGE_COUNT, RECORD_PREFIX, b"c", b"h")
     if record is None:
-        new = {"version": STATE_VERSION, "shard": place, "history": definitions}
-        return [(DEFINITIONS, json.dumps(new).encode())]
-    if (version := _parsed(record, _Versioned).version) != STATE_VERSION:
+        return series, [(DEFINITIONS, json.dumps(new).encode())]
+    if (version := _parsed(record, _Versioned).version) not in (1, STATE_VERSION):
         raise InputError(f"the state has format {version}, which this release cannot read; upgrade it")
     built = _parsed(record, _Built)
     if list(built.shard) != place:
@@ -71,7 +84,11 @@ def claim(store: Store | None, definitions: Mapping[str, str], place: list[int])
             f"the stored state was built for other history definitions: {changes}. "
             "Go back to the earlier spec, or rebuild the state under a new --app with `hitherto backfill`"
         )
-    return []
+    if version == 1:
+        return series, [(DEFINITIONS, json.dumps(new).encode())]
+    if sorted(built.series) != sorted(series):
+        raise StateDamaged("the stored series are not those that the stored definitions need")
+    return built.series, []
 
 
 def _parsed[T](record: bytes, shape: type[T]) -> T:

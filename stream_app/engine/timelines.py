@@ -1,208 +1,181 @@
-"""The timelines of every key of one series: a write-back cache over the store."""
+"""Reading and changing one timeline. A short one lies in its key's record; a long one is a tree."""
 
-import struct
-from collections.abc import Iterator, Sequence
-from itertools import compress
+import math
+from typing import NamedTuple
 
-import numpy as np
+from numpy import uint64
 
-from stream_app.batch.keys import Keys
-from stream_app.batch.packed import Packed, Run, end_to_end
-from stream_app.engine import records
-from stream_app.engine.advance import Reads, Results, Retention, Route, SeriesInput, advance
+from stream_app.batch.columns import Numbers
+from stream_app.batch.jit import int64, seldom, subroutine
+from stream_app.engine import tree
 from stream_app.engine.arena import (
-    BRANCH_WORDS,
-    CHILD_WORDS,
-    EMPTY,
     ENTRIES,
     EVENT_WORDS,
-    HEAD_WORDS,
-    LAST_PAGE,
+    FOLDED,
+    HEIGHT,
     LEAF_WORDS,
-    RESERVED,
-    ROOM_PER_EVENT,
+    NEWEST,
+    NO_EVENTS,
     ROOT,
-    TOP,
     TRUNK_WORDS,
+    USED,
     Memory,
+    bits,
+    copy,
+    free_node,
+    new_node,
+    whole,
 )
-from stream_app.engine.bloom import BloomFilter
-from stream_app.engine.index import Index, Slots, by_slot, with_room
-from stream_app.engine.store import COUNTERS, HEAD, PAGE, Store, leading
-from stream_app.errors import StateDamaged
-
-_COUNTERS = struct.Struct("<dd")  # the last page number, and the cutoff that the last sweep used
-_NO_READS = Reads.of([])
-_GROUPED_ROWS = 1000
-_PIECE_KEYS = 50_000
-
-
-class Timelines:
-    def __init__(self, number: int, retention: Retention, store: Store | None) -> None:
-        self._name = number.to_bytes(2)
-        self._retention, self._store = retention, store
-        self._counters = leading(store, COUNTERS + self._name, HEAD + self._name)
-        last_page, self._swept = (0.0, -np.inf) if self._counters is None else _unpacked(self._counters)
-        self._sweep_from: bytes | None = None
-        self._clock = -np.inf
-        self._began_empty = self._counters is None
-        self._evicted: BloomFilter | None = (
-            None  # every stored key that is not cached, if the store began empty
-        )
-        self._reset(last_page)
-
-    @property
-    def nbytes(self) -> int:
-        return self._index.nbytes + 17 * self._index.count + 8 * int(self._arena[TOP])
-
-    @property
-    def memory(self) -> Memory:
-        return Memory(self._arena, self._heads, self._dirty)
-
-    def evict(self) -> None:
-        """Empty the cache. Every change must be in the store."""
-        if self._began_empty:
-            self._evicted = self._evicted or BloomFilter(self._index.count)
-            self._evicted.add(self._index.keys[: self._index.count])
-        self._reset(self._arena[LAST_PAGE])
-
-    def advance(self, reads: Reads, lookups: Sequence[Keys], events: SeriesInput) -> Results:
-        """Each row's reads and marks, from before its own new events were recorded under the first lookup."""
-        times, settled = events.times, events.settled
-        slots, known = np.empty((len(lookups), len(times)), np.int64), self._index.count
-        for lookup, keys in enumerate(lookups):
-            self._locate(keys, slots[lookup])
-        if len(lookups) == 1 and len(times) > _GROUPED_ROWS + 2 * (self._index.count - known):
-            # With one lookup, keys do not affect each other. Visiting each once saves most cache misses.
-            order, slots[0] = by_slot(slots[0], self._index.count)
-        else:
-            order = np.arange(len(times))
-        results = Results(np.empty((len(reads.outputs), len(times))), np.zeros(slots.shape, np.uint8))
-        done = 0
-        while done < len(times):
-            self._reserve(ROOM_PER_EVENT * len(slots))
-            done = advance(self.memory, self._retention, reads, events, Route(order, slots), results, done)
-        if len(settled):
-            self._clock = settled[-1]
-            if self._swept == -np.inf < self._clock:
-                self._swept = settled[settled > -np.inf][0]
-        return results
-
-    def changes(self) -> Iterator[Run]:
-        """In pieces, since a whole cache takes several times its size as Python objects."""
-        self._sweep()
-        slots = np.flatnonzero(self._dirty[: self._index.count])
-        slots = slots[np.argsort(self._index.keys[slots, 0].byteswap())]  # RocksDB writes sorted keys faster
-        self._dirty[slots] = False
-        for start in range(0, len(slots), _PIECE_KEYS):
-            yield from self._records(slots[start : start + _PIECE_KEYS])
-        counters = _COUNTERS.pack(self._arena[LAST_PAGE], self._swept)
-        if counters != self._counters:
-            self._counters = counters
-            yield [COUNTERS + self._name], [counters]
-
-    def _records(self, slots: Slots) -> Iterator[Run]:
-        used = int(self._arena[TOP])
-        words = np.empty(used + EVENT_WORDS * len(slots))
-        pages = np.empty((used // LEAF_WORDS, 2), np.int64)
-        ends = np.empty(len(slots) + len(pages), np.int64)
-        count = records.dump(self.memory, slots, words, ends, pages)
-        bounds = 8 * np.concatenate([[0], ends[: len(slots) + count]])
-        sizes = np.diff(bounds)
-        values = Packed(
-            words[: bounds[-1] // 8].view(np.uint8).copy(), bounds[:-1], np.where(sizes, sizes, -1)
-        )
-        yield Packed.of_array(self._names(HEAD, self._index.keys[slots])), values[: len(slots)]
-        if count:
-            yield Packed.of_array(self._names(PAGE, pages[:count, :1].astype(">u8"))), values[len(slots) :]
-
-    def _reset(self, last_page: float) -> None:
-        self._index = Index()
-        self._heads, self._dirty = np.zeros(0), np.zeros(0, bool)
-        self._arena = np.zeros(RESERVED)
-        self._arena[TOP], self._arena[LAST_PAGE] = RESERVED, last_page
-
-    def _reserve(self, words: int) -> None:
-        used = int(self._arena[TOP])
-        self._arena = with_room(self._arena, used, used + words)
-
-    def _names(self, kind: bytes, rows: np.ndarray) -> np.ndarray:
-        """The store's key for each row, as an array of byte strings of one width."""
-        width = rows.shape[1] * rows.itemsize
-        names = np.empty((len(rows), 3 + width), np.uint8)
-        names[:, :3], names[:, 3:] = list(kind + self._name), np.ascontiguousarray(rows).view(np.uint8)
-        return names.view(f"V{3 + width}").ravel()
-
-    def _locate(self, keys: Keys, slots: Slots) -> None:
-        before = self._index.count
-        self._index.locate(keys, slots)
-        if (after := self._index.count) == before:
-            return
-        self._heads = with_room(self._heads, HEAD_WORDS * before, HEAD_WORDS * after)
-        self._dirty = with_room(self._dirty, before, after)
-        self._heads[HEAD_WORDS * before : HEAD_WORDS * after] = EMPTY
-        if self._store and (self._evicted or not self._began_empty):
-            order = np.arange(before, after)
-            if self._evicted:
-                order = order[self._evicted.may_hold(self._index.keys[before:after])]
-            order = order[np.argsort(self._index.keys[order, 0].byteswap())]
-            found = self._store.get(self._names(HEAD, self._index.keys[order]).tolist())
-            if found.count(None) < len(found):
-                self._load(self._store, order, found)
-
-    def _load(self, store: Store, slots: Slots, found: list[bytes | None]) -> None:
-        """Read whole trees, one level at a time, from the head records of those slots that have one."""
-        data, sizes = end_to_end(found)
-        targets, sizes = np.column_stack([slots, np.full(len(slots), -1)])[sizes >= 0], sizes[sizes >= 0]
-        read: set[bytes] = set()
-        while True:
-            if (sizes % 8).any():
-                raise StateDamaged(f"a key's stored history {records.FLAWS[1]}")
-            words, ends = data.view(np.float64).copy(), np.cumsum(sizes) // 8
-            if flaw := records.flaw(self._arena, targets, words, ends):
-                raise StateDamaged(f"a key's stored history {records.FLAWS[flaw]}")
-            wanted = np.empty((len(words) // CHILD_WORDS, 2), np.int64)
-            self._reserve(len(targets) * (TRUNK_WORDS + ENTRIES + BRANCH_WORDS))
-            targets = wanted[: records.load(self.memory, targets, words, ends, wanted)]
-            if not len(targets):
-                return
-            pages, before = self._names(PAGE, self._arena[targets[:, :1]].astype(">u8")).tolist(), len(read)
-            read.update(pages)
-            if len(read) < before + len(pages):
-                raise StateDamaged("the stored history names one of its pages twice")
-            data, sizes = end_to_end(store.get(pages))
-            if (sizes < 0).any():
-                raise StateDamaged("the stored history lacks one of its pages")
-
-    def _sweep(self) -> None:
-        """Retire idle keys in the store, a stretch at a time, faster than new keys arrive."""
-        cutoff, prefix = self._clock - self._retention.idle_us, HEAD + self._name
-        if self._sweep_from is None and cutoff > self._swept + self._retention.idle_us / 8:
-            self._sweep_from = prefix
-        if self._store is None or self._sweep_from is None:
-            return
-        limit = 1000 + 2 * int(np.count_nonzero(self._dirty[: self._index.count]))
-        found = [
-            record for record in self._store.scan(self._sweep_from, limit) if record[0].startswith(prefix)
-        ]
-        self._sweep_from = found[-1][0] + b"\0" if len(found) == limit else None
-        if self._sweep_from is None:
-            self._swept = cutoff
-        if any(len(key) != len(prefix) + 16 or len(value) < 8 for key, value in found):
-            raise StateDamaged(f"a key's stored history {records.FLAWS[1]}")
-        newest = np.frombuffer(b"".join(value[:8] for _, value in found))
-        shrinks = [self._retention.expires or len(value) > 8 * ROOT for _, value in found]
-        if idle := list(compress(found, (newest < cutoff) & np.array(shrinks, bool))):
-            keys = np.frombuffer(bytearray().join(key[3:] for key, _ in idle), np.uint64).reshape(-1, 2)
-            now, nothing = np.full(len(keys), self._clock), np.empty((0, len(keys)))
-            self.advance(
-                _NO_READS, [keys], SeriesInput(np.zeros(len(keys), bool), now, now, now, nothing, nothing)
-            )
+from stream_app.engine.records import CHANGED, mark
+from stream_app.engine.sections import EVENTS, KIND, TREE, TRIMMED, Place, after, body, resize, set_kind
+from stream_app.engine.summary import (
+    LAST_TIME,
+    NOTHING,
+    SUMMARY_WORDS,
+    Summary,
+    Walk,
+    load,
+    merge,
+    of_event,
+    of_events,
+    save,
+)
 
 
-def _unpacked(counters: bytes) -> tuple[float, float]:
-    if len(counters) == _COUNTERS.size:
-        last_page, swept = _COUNTERS.unpack(counters)
-        if 0 <= last_page < 2**52 and last_page % 1 == 0 and swept < np.inf:
-            return last_page, swept
-    raise StateDamaged("the stored counters of a history feature are unreadable")
+class Retention(NamedTuple):
+    lateness_us: float
+    keep_us: float  # events this far behind a key's new event are folded
+    idle_us: float  # a timeline whose newest event is this far behind the settled clock is retired
+    expires: bool  # whether retiring deletes it, or only folds its events
+    detailed: bool
+
+
+class Timeline(NamedTuple):
+    """The addresses of a timeline's parts."""
+
+    trunk: int  # 0 unless it is a tree
+    folded: int
+    start: int  # of its events, if it is not
+    stop: int
+
+
+@subroutine
+def timeline(words: Numbers, section: int) -> Timeline:
+    """Empty, for the section 0."""
+    if not section:
+        return Timeline(int64(0), int64(NO_EVENTS), int64(0), int64(0))
+    kind, start, stop = bits(words, section) & KIND, body(words, section), after(words, section)
+    if kind == EVENTS:
+        return Timeline(int64(0), int64(NO_EVENTS), start, stop)
+    if kind == TRIMMED:
+        return Timeline(int64(0), start, start + SUMMARY_WORDS, stop)
+    return Timeline(start, start + FOLDED, stop, stop)
+
+
+@subroutine
+def newest(arena: Numbers, line: Timeline) -> float:
+    """Minus infinity if it is empty."""
+    if line.stop > line.start:
+        return arena[uint64(line.stop - EVENT_WORDS)]
+    return arena[uint64(line.trunk + NEWEST if line.trunk else line.folded + LAST_TIME)]
+
+
+@subroutine
+def begin_walk(
+    arena: Numbers, line: Timeline, low: float, high: float, detailed: bool
+) -> tuple[Walk, Summary, float]:
+    """To read [low, high]: a walk, what is newer than it, and how far back it serves wider windows."""
+    if line.trunk:
+        walk, newer = tree.descend(arena, line.trunk, low, high, detailed)
+        return walk, newer, arena[uint64(walk.oldest)] if walk.oldest else math.inf
+    end = line.stop
+    while end > line.start and arena[uint64(end - EVENT_WORDS)] > high:
+        end -= EVENT_WORDS
+    return Walk(line.start, end, end, 0.0), NOTHING, -math.inf
+
+
+@subroutine
+def add_event(
+    memory: Memory, place: Place, time: float, value: float, horizon: float, detailed: bool
+) -> Place:
+    """Now and then, this also folds the events from before the horizon."""
+    arena, line = memory.arena, timeline(memory.arena, place.section)
+    words = line.stop - line.start
+    mark(arena, place.record, int64(CHANGED))
+    if time < arena[uint64(line.folded + LAST_TIME)]:
+        tree.fold(arena, line.folded, of_event(time, value), detailed)
+        return place
+    if line.trunk or words == LEAF_WORDS:
+        place = place if line.trunk else _plant(memory, place)
+        tidy = tree.insert(arena, body(arena, place.section), time, value, detailed)
+    else:
+        place = resize(memory, place, line.stop, int64(EVENT_WORDS))
+        stop = after(arena, place.section) - EVENT_WORDS
+        tree.insert_sorted(arena, stop - words, stop, time, value)
+        tidy = words % (4 * EVENT_WORDS) == 3 * EVENT_WORDS and arena[uint64(stop - words)] < horizon
+    return _trim(memory, place, horizon, detailed) if tidy else place
+
+
+@subroutine
+def can_shrink(line: Timeline, expires: bool) -> bool:
+    """Whether retiring would change it. A lone event is shorter than its summary, and so is never folded."""
+    lone = line.folded == NO_EVENTS and line.stop - line.start == EVENT_WORDS
+    return expires or line.trunk != 0 or (line.stop > line.start and not lone)
+
+
+@seldom
+def retire(memory: Memory, place: Place, expires: bool, detailed: bool) -> Place:
+    """Empty or fold an idle timeline. It happens before any use, so a sweep changes no result."""
+    line = timeline(memory.arena, place.section)
+    if line.trunk or (not expires and can_shrink(line, expires)):
+        place = _trim(memory, place, math.inf, detailed)
+    return rewrite(memory, place, int64(EVENTS), int64(0)) if expires else place
+
+
+@seldom
+def _trim(memory: Memory, place: Place, horizon: float, detailed: bool) -> Place:
+    arena, line = memory.arena, timeline(memory.arena, place.section)
+    if line.trunk:
+        tree.trim(arena, line.trunk, horizon, detailed)
+        if arena[line.trunk + HEIGHT]:
+            return place
+        folded, leaf = load(arena, line.folded), whole(arena, line.trunk + ROOT)
+        place = rewrite(memory, place, int64(TRIMMED), SUMMARY_WORDS + whole(arena, leaf + USED))
+        line = timeline(arena, place.section)
+        save(arena, line.folded, folded)
+        copy(arena, leaf + ENTRIES, arena, line.start, line.stop - line.start)
+        free_node(arena, leaf)
+
+    kept = line.start
+    while kept < line.stop and arena[uint64(kept)] < horizon:
+        kept += EVENT_WORDS
+    if kept > line.start:
+        folded = merge(load(arena, line.folded), of_events(arena, line.start, kept, detailed), detailed)
+        start = body(arena, place.section)
+        place = resize(memory, place, start, SUMMARY_WORDS - (kept - start))
+        set_kind(arena, place.section, int64(TRIMMED))
+        save(arena, body(arena, place.section), folded)
+    return place
+
+
+@seldom
+def _plant(memory: Memory, place: Place) -> Place:
+    """Move a leaf's worth of events into a tree."""
+    arena, line = memory.arena, timeline(memory.arena, place.section)
+    folded, leaf = load(arena, line.folded), new_node(arena)
+    arena[leaf + USED] = LEAF_WORDS
+    copy(arena, line.start, arena, leaf + ENTRIES, int64(LEAF_WORDS))
+    place = rewrite(memory, place, int64(TREE), int64(TRUNK_WORDS))
+    trunk = body(arena, place.section)
+    arena[trunk + NEWEST] = arena[leaf + ENTRIES + LEAF_WORDS - EVENT_WORDS]
+    arena[trunk + HEIGHT], arena[trunk + ROOT] = 0.0, leaf
+    save(arena, trunk + FOLDED, folded)
+    return place
+
+
+@subroutine
+def rewrite(memory: Memory, place: Place, kind: int, words: int) -> Place:
+    """Give a section a body of this kind and length, which the caller fills."""
+    start = body(memory.arena, place.section)
+    set_kind(memory.arena, place.section, kind)
+    return resize(memory, place, start, words - (after(memory.arena, place.section) - start))

@@ -1,16 +1,14 @@
-"""One key's events as a B-tree sorted by time, whose branches hold a summary of each child.
+"""A long timeline as a B-tree sorted by time, whose branches hold a summary of each child.
 
 Every window is a range query, so lags, ties and late events need no cursors, and a key with a million
 events costs a few more levels than a key with a hundred. The shape of a tree depends only on the order
 of its events, which is why results do not depend on batches, restarts or shards.
 """
 
-import math
-
 from numpy import uint64
 
 from stream_app.batch.columns import Numbers
-from stream_app.batch.jit import int64, subroutine
+from stream_app.batch.jit import subroutine
 from stream_app.engine.arena import (
     BRANCH_WORDS,
     CHILD,
@@ -22,16 +20,15 @@ from stream_app.engine.arena import (
     HEIGHT,
     LEAF_WORDS,
     NEWEST,
+    PAGE,
     PATH,
     PATH_WORDS,
     ROOT,
-    SIZE,
-    TRUNK_WORDS,
     USED,
-    allocate,
     copy,
+    delete_node,
+    free_node,
     new_node,
-    release_node,
     whole,
 )
 from stream_app.engine.summary import (
@@ -49,23 +46,6 @@ from stream_app.engine.summary import (
     save,
     walk_back,
 )
-
-
-@subroutine
-def plant(arena: Numbers, height: int, words: int) -> int:
-    """A new trunk with an empty root."""
-    trunk = allocate(arena, int64(TRUNK_WORDS))
-    arena[trunk + NEWEST], arena[trunk + HEIGHT] = -math.inf, height
-    save(arena, trunk + FOLDED, NOTHING)
-    arena[trunk + ROOT] = new_node(arena, height, words)
-    return trunk
-
-
-@subroutine
-def between(arena: Numbers, trunk: int, low: float, high: float, detailed: bool) -> Summary:
-    """Summarise the events in the tree with a time in [low, high]."""
-    walk, newer = descend(arena, trunk, low, high, detailed)
-    return merge(of_walk(arena, walk_back(arena, walk, low), detailed), newer, detailed)
 
 
 @subroutine
@@ -110,18 +90,13 @@ def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
 
 @subroutine
 def insert(arena: Numbers, trunk: int, time: float, value: float, detailed: bool) -> bool:
-    """Add an event after those with the same time. Returns whether this is a good moment to trim."""
-    event = of_event(time, value)
-    if time < arena[uint64(trunk + FOLDED + LAST_TIME)]:
-        _fold(arena, trunk, event, detailed)
-        return False
-    appending = time >= arena[uint64(trunk + NEWEST)]
+    """Add an event that is not older than the folded ones. Returns whether this is a good moment to trim."""
+    event, appending, tidy = of_event(time, value), time >= arena[uint64(trunk + NEWEST)], False
     if appending:
         arena[uint64(trunk + NEWEST)] = time
     node, height = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT)
-    if arena[uint64(node + USED)] == arena[uint64(node + SIZE)]:
-        node, height = _grow(arena, trunk, node, height)
-    tidy = height == 0 and whole(arena, node + USED) % (4 * EVENT_WORDS) == 3 * EVENT_WORDS
+    if whole(arena, node + USED) == (BRANCH_WORDS if height else LEAF_WORDS):
+        node, height = _grow(arena, trunk), height + 1
 
     while height > 0:  # full children are split on the way down, so there is always room below
         height -= 1
@@ -136,24 +111,29 @@ def insert(arena: Numbers, trunk: int, time: float, value: float, detailed: bool
         save(arena, entry, merge(load(arena, entry), event, detailed))
         node = whole(arena, entry + CHILD)
 
-    at = node + ENTRIES + whole(arena, node + USED)
-    while at > node + ENTRIES and arena[uint64(at - 2)] > time:
-        arena[uint64(at)], arena[uint64(at + 1)] = arena[uint64(at - 2)], arena[uint64(at - 1)]
-        at -= EVENT_WORDS
-    arena[uint64(at)], arena[uint64(at + 1)] = time, value
+    insert_sorted(arena, node + ENTRIES, node + ENTRIES + whole(arena, node + USED), time, value)
     arena[uint64(node + USED)] += EVENT_WORDS
     arena[uint64(node + DIRTY)] = 1.0
     return tidy
 
 
 @subroutine
+def insert_sorted(arena: Numbers, start: int, at: int, time: float, value: float) -> None:
+    """Among the events from `start` to `at`, where there is room for one more: after any of its time."""
+    while at > start and arena[uint64(at - 2)] > time:
+        arena[uint64(at)], arena[uint64(at + 1)] = arena[uint64(at - 2)], arena[uint64(at - 1)]
+        at -= EVENT_WORDS
+    arena[uint64(at)], arena[uint64(at + 1)] = time, value
+
+
+@subroutine
 def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
-    """Fold events from before the horizon into the trunk's summary, a leaf at a time."""
+    """Fold whole leaves from before the horizon into the trunk's summary, until only one is left."""
     while arena[trunk + HEIGHT]:
         height = whole(arena, trunk + HEIGHT)
         root = node = whole(arena, trunk + ROOT)
         if arena[root + USED] == CHILD_WORDS:
-            _lower(arena, trunk, root, height - 1)
+            _lower(arena, trunk)
             continue
         for depth in range(height):
             arena[PATH + depth] = node
@@ -161,66 +141,59 @@ def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
         oldest = load(arena, whole(arena, PATH + height - 1) + ENTRIES)
         if oldest[LAST_TIME] >= horizon:
             return
-        _fold(arena, trunk, oldest, detailed)
+        fold(arena, trunk + FOLDED, oldest, detailed)
         arena[node + USED] = 0.0
         for level in range(height):
             parent = whole(arena, PATH + height - 1 - level)
             if arena[node + USED]:
                 _describe(arena, parent + ENTRIES, node, level, detailed)
             else:
-                release_node(arena, node)
-                _remove_first(arena, parent, int64(CHILD_WORDS))
+                delete_node(arena, node)
+                arena[parent + USED] -= CHILD_WORDS
+                first = parent + ENTRIES
+                copy(arena, first + CHILD_WORDS, arena, first, whole(arena, parent + USED))
             arena[parent + DIRTY] = 1.0
             node = parent
 
-    leaf = whole(arena, trunk + ROOT)
-    start = stop = leaf + ENTRIES
-    while stop < start + whole(arena, leaf + USED) and arena[uint64(stop)] < horizon:
-        stop += EVENT_WORDS
-    if stop > start:
-        _fold(arena, trunk, of_events(arena, start, stop, detailed), detailed)
-        _remove_first(arena, leaf, stop - start)
+
+@subroutine
+def fold(arena: Numbers, folded: int, summary: Summary, detailed: bool) -> None:
+    save(arena, folded, merge(load(arena, folded), summary, detailed))
 
 
 @subroutine
-def _fold(arena: Numbers, trunk: int, summary: Summary, detailed: bool) -> None:
-    save(arena, trunk + FOLDED, merge(load(arena, trunk + FOLDED), summary, detailed))
+def forget(arena: Numbers, trunk: int) -> None:
+    """Free every node, and leave the store as it is. DIRTY links the waiting ones, and PAGE is a height."""
+    waiting = whole(arena, trunk + ROOT)
+    arena[waiting + DIRTY], arena[waiting + PAGE] = 0.0, arena[trunk + HEIGHT]
+    while waiting:
+        node, height = waiting, arena[waiting + PAGE]
+        waiting = whole(arena, node + DIRTY)
+        for entry in range(0, whole(arena, node + USED) if height else 0, CHILD_WORDS):
+            child = whole(arena, node + ENTRIES + entry + CHILD)
+            arena[child + DIRTY], arena[child + PAGE], waiting = waiting, height - 1, child
+        free_node(arena, node)
 
 
 @subroutine
-def _remove_first(arena: Numbers, node: int, words: int) -> None:
-    arena[node + USED] -= words
-    copy(arena, node + ENTRIES + words, arena, node + ENTRIES, whole(arena, node + USED))
-
-
-@subroutine
-def _replace_root(arena: Numbers, trunk: int, node: int, height: int, room: int) -> int:
-    root = new_node(arena, height, room)
-    arena[root + USED] = arena[node + USED]
-    copy(arena, node + ENTRIES, arena, root + ENTRIES, whole(arena, node + USED))
-    release_node(arena, node)
-    arena[trunk + ROOT], arena[trunk + HEIGHT] = root, height
-    return root
-
-
-@subroutine
-def _lower(arena: Numbers, trunk: int, root: int, height: int) -> None:
-    """Make the only child the root. It is copied, because a root is stored with its trunk, not as a page."""
+def _lower(arena: Numbers, trunk: int) -> None:
+    """Give the root the entries of its only child. A root is stored with its trunk, not as a page."""
+    root = whole(arena, trunk + ROOT)
     child = whole(arena, root + ENTRIES + CHILD)
-    release_node(arena, root)
-    _replace_root(arena, trunk, child, height, whole(arena, child + USED))
+    arena[root + USED] = arena[child + USED]
+    copy(arena, child + ENTRIES, arena, root + ENTRIES, whole(arena, child + USED))
+    delete_node(arena, child)
+    arena[trunk + HEIGHT] -= 1
 
 
 @subroutine
-def _grow(arena: Numbers, trunk: int, root: int, height: int) -> tuple[int, int]:
-    """Make room in a full root: a larger leaf, or a branch above it, whose entry the split will fill."""
-    used = whole(arena, root + USED)
-    if used < LEAF_WORDS:
-        return _replace_root(arena, trunk, root, height, 2 * used), height
-    branch = new_node(arena, height + 1, used)
-    arena[branch + USED], arena[branch + ENTRIES + CHILD] = CHILD_WORDS, root
-    arena[trunk + ROOT], arena[trunk + HEIGHT] = branch, height + 1
-    return branch, height + 1
+def _grow(arena: Numbers, trunk: int) -> int:
+    """Put a branch above a full root. The split that follows fills its entry."""
+    branch = new_node(arena)
+    arena[branch + USED], arena[branch + ENTRIES + CHILD] = CHILD_WORDS, arena[trunk + ROOT]
+    arena[trunk + ROOT] = branch
+    arena[trunk + HEIGHT] += 1
+    return branch
 
 
 @subroutine
@@ -229,7 +202,7 @@ def _split(arena: Numbers, parent: int, entry: int, height: int, appending: bool
     left = whole(arena, entry + CHILD)
     used = whole(arena, left + USED)
     moved = (CHILD_WORDS if height else EVENT_WORDS) if appending else used // 2
-    right = new_node(arena, height, used)
+    right = new_node(arena)
     copy(arena, left + ENTRIES + used - moved, arena, right + ENTRIES, moved)
     arena[left + USED], arena[right + USED], arena[left + DIRTY] = used - moved, moved, 1.0
     for at in range(parent + ENTRIES + whole(arena, parent + USED) - 1, entry + CHILD, -1):

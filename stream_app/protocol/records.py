@@ -8,7 +8,8 @@ from msgspec import Struct, field
 from stream_app.errors import InputError
 from stream_app.messages import MAX_OUTCOME_BYTES
 
-FORMAT = 1
+# Version 2 only adds fields. It stops a worker of version 1, which would ignore those and score differently.
+FORMAT, READABLE = 2, (1, 2)
 
 # Keys of the worker's own records in a table. The engine's keys never start with 0xFF.
 OWN_PREFIX = b"\xff"
@@ -154,10 +155,10 @@ def dump(record: Struct) -> bytes:
 
 def load[T](data: bytes | None, kind: type[T] | Any) -> T:
     name = getattr(kind, "__name__", "command")
-    if not data or data[0] != FORMAT:
+    if not data or data[0] not in READABLE:
         raise InputError(
             f"a stored {name} has format version {data[0] if data else 'none'}, and this release reads "
-            f"version {FORMAT}: run the release that wrote it, or start a new --app"
+            f"up to version {FORMAT}: run the release that wrote it, or start a new --app"
         )
     try:
         return msgspec.msgpack.decode(memoryview(data)[1:], type=kind)

@@ -89,9 +89,9 @@ class ShadowScorer:
 def _same_source(name: str, spec: Spec, serving: Spec) -> bool:
     if name in spec.fields:
         return name in serving.fields and serving.kinds[name] == spec.kinds[name]
-    if feature := (spec.joins | spec.history).get(name):
+    if feature := spec.prior_features.get(name):
         same = serving.history_definitions.get(name) == spec.history_definitions[name]
-        return same and (serving.joins | serving.history)[name].default == feature.default
+        return same and serving.prior_features[name].default == feature.default
     return True
 
 

@@ -50,6 +50,7 @@ class Spec:
         self.streams = (TRANSACTIONS, FRAUDS, *self.reference)
         self.fields = self._declared_fields(document.fields)
         self.joins = self._joins()
+        self.prior_features = self.joins | self.history  # those that History computes
         self.features = [*self.joins, *self.history, *self.derived]
         self._check_names()
 
@@ -124,7 +125,7 @@ class Spec:
             "events.time": json.dumps([events.time.fields, events.time.unit and events.time.unit.us]),
             "events.lateness": f"{events.lateness.us} {events.max_delay.us}",
         }
-        for name, feature in (self.joins | self.history).items():
+        for name, feature in self.prior_features.items():
             where = feature.where and self.filters[feature.where].canonical
             inputs = sorted(self.closure(self._needs[name]))
             definitions[name] = json.dumps(

@@ -17,11 +17,12 @@ from aiokafka import TopicPartition
 from faust.stores import rocksdb
 
 from stream_app.errors import StateDamaged
-from stream_app.protocol.records import FORMAT, OWN_PREFIX
+from stream_app.protocol.records import OWN_PREFIX
 from stream_app.storage.rocks import RocksStore
 from stream_app.worker.overrides import FAUST_LOG
 
 SYNCED, ORIGIN = OWN_PREFIX + b"synced", OWN_PREFIX + b"origin"
+_FORMAT = 1
 _SYNCED = struct.Struct("<Bqd")  # format version, the next changelog offset, and when it was reached
 
 
@@ -44,7 +45,7 @@ class TablePartition:
 
     def apply(self, changes: Iterable[tuple[Any, Any]], next_offset: int) -> None:
         """Write committed changelog records, and how far they reach, in one atomic batch."""
-        synced = _SYNCED.pack(FORMAT, next_offset, time.time())
+        synced = _SYNCED.pack(_FORMAT, next_offset, time.time())
         self.rocks.write(chain(changes, [(SYNCED, synced), (ORIGIN, self._origin)]))
 
     def synced(self) -> tuple[int, float] | None:
@@ -56,7 +57,7 @@ class TablePartition:
             if self.scan(b"", 1):
                 raise StateDamaged("it does not say how far it has read")
             return None
-        if len(stored) != _SYNCED.size or stored[0] != FORMAT:
+        if len(stored) != _SYNCED.size or stored[0] != _FORMAT:
             raise StateDamaged("it has an unknown format version")
         _, offset, when = _SYNCED.unpack(stored)
         return offset, when

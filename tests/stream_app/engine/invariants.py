@@ -1,73 +1,109 @@
-"""What must hold of every timeline in an engine's memory, checked in plain Python."""
+"""What must hold of an engine's memory, checked in plain Python."""
 
 import math
 from itertools import pairwise
 
+import numpy as np
+
 from stream_app.engine import arena as at
+from stream_app.engine import records, sections
 from stream_app.engine import summary as word
 
 
 def check_engine(engine):
-    for runner in engine._history._steps:
-        timelines = runner.timelines
-        check_memory(timelines.memory, timelines._index.count, timelines._retention.detailed)
-
-
-def check_memory(memory, keys, detailed):
-    words = memory.arena[: int(memory.arena[at.TOP])].tolist()
-    walk = _Walk(words, detailed)
-    for slot, (time, value) in enumerate(memory.heads[: 2 * keys].reshape(-1, 2).tolist()):
-        assert not math.isnan(time)
-        if time == at.TREE:
-            walk.tree(int(value), memory.dirty[slot])
-
-    for size in range(at.RESERVED - at.FREE):
-        block = int(words[at.FREE + size])
-        while block:
-            walk.claim(block, size)
-            block = int(words[block])
-    node = int(words[at.DELETED])
-    while node:
-        walk.claim(node, at.ENTRIES + int(words[node + at.SIZE]))
-        walk.pages.append(words[node + at.PAGE])
-        node = int(words[node])
-
-    starts = sorted(walk.blocks)
-    ends = [at.RESERVED, *(start + walk.blocks[start] for start in starts)]
-    assert [*starts, len(words)] == ends, "blocks overlap, or one is neither in use nor free"
-    assert len(set(walk.pages)) == len(walk.pages), "two nodes have one page number"
-    assert all(0 < page <= words[at.LAST_PAGE] for page in walk.pages)
+    lanes = engine._history._state.lanes
+    detailed = {step.label // 2: step.retention.detailed for lane in lanes for step in lane}
+    for lane in filter(None, lanes):
+        _Walk(lane[0].cache.memory, detailed).everything()
 
 
 class _Walk:
-    def __init__(self, words, detailed):
-        self.words, self.detailed, self.blocks, self.pages = words, detailed, {}, []
+    def __init__(self, memory, detailed):
+        used, self.buckets = memory.arena[: int(memory.arena[at.TOP])], memory.buckets
+        self.words, self.bits = memoryview(used), memoryview(used.view(np.int64))
+        self.detailed_series, self.nodes, self.pages = detailed, set(), []
 
-    def claim(self, block, size):
-        assert block not in self.blocks, "a block has two owners"
-        self.blocks[block] = size
+    def chain(self, head):
+        while head := int(self.words[head]):
+            yield head
 
-    def tree(self, trunk, dirty):
+    def everything(self):
+        words, queue, free = self.words, list(self.chain(at.OLDEST)), list(self.chain(at.FREE_CHUNKS))
+        assert queue[-1] == words[at.OPEN]
+        live = [record for chunk in queue for record in self.records_in(chunk)]
+        assert len(live) == words[at.RECORDS], "the count of records is wrong"
+        addresses = (self.buckets[self.buckets > 0] & 0xFFFFFFFF).tolist()
+        assert sorted(addresses) == sorted(live), "the hash table does not list exactly the records"
+        names = {(*self.bits[r : r + 2], self.field(r, records.TABLE_AT)) for r in live}
+        assert len(names) == len(live), "a key has two records"
+        for record in live:
+            self.record(record)
+
+        spare = list(self.chain(at.FREE_NODES))
+        assert len(spare) == words[at.SPARE_NODES]
+        self.pages += [words[node + at.PAGE] for node in self.chain(at.DELETED)]
+        for node in *spare, *self.chain(at.DELETED):
+            self.claim(node)
+        of_nodes = {node - (node - at.RESERVED) % at.CHUNK_WORDS for node in self.nodes}
+        assert sorted([*queue, *free, *of_nodes]) == list(range(at.RESERVED, len(words), at.CHUNK_WORDS))
+        assert len(self.nodes) == len(of_nodes) * (at.CHUNK_WORDS // at.NODE_WORDS), "a node was lost"
+        assert len(set(self.pages)) == len(self.pages), "two nodes have one page number"
+        assert all(0 < page <= words[at.LAST_PAGE] for page in self.pages)
+
+    def field(self, record, place):
+        return self.bits[record + records.STATE] >> place & records.FIELD
+
+    def records_in(self, chunk):
+        record, end = chunk + at.CONTENTS, self.words[chunk + at.FILLED]
+        while record < end:
+            assert records.SECTIONS <= self.field(record, 0) <= self.field(record, records.SIZE_AT)
+            if not self.bits[record + records.STATE] & records.MOVED:
+                yield record
+            record += self.field(record, records.SIZE_AT)
+        assert record == end <= chunk + at.CHUNK_WORDS, "records overlap"
+
+    def claim(self, node):
+        assert node not in self.nodes, "a node has two owners"
+        self.nodes.add(node)
+
+    def record(self, record):
+        section, end, names = record + records.SECTIONS, record + self.field(record, 0), []
+        changed = self.bits[record + records.STATE] & records.CHANGED
+        assert not changed or self.bits[record + records.STATE] & records.TOUCHED, "a change would be missed"
+        while section < end:
+            tag = self.bits[section]
+            label = tag >> sections.LABEL_AT
+            body, stop = section + 1 + sections.PAIR_WORDS * (label & 1), section + (tag & sections.LENGTH)
+            assert body <= stop <= end, "sections overlap"
+            names.append((label, *self.bits[section + 1 : body]))
+            self.detailed = self.detailed_series[label // 2]
+            self.timeline(tag & sections.KIND, body, stop, changed)
+            section = stop
+        pairs = [label & 1 for label, *_ in names]
+        assert len(set(names)) == len(names) and pairs == sorted(pairs) and sum(pairs) <= sections.MAX_PAIRS
+
+    def timeline(self, kind, body, stop, changed):
         words = self.words
-        self.claim(trunk, at.TRUNK_WORDS)
-        root, height = int(words[trunk + at.ROOT]), int(words[trunk + at.HEIGHT])
-        assert 0 <= height < at.MAX_HEIGHT and not words[root + at.PAGE], "a root is stored with its trunk"
-        times = [
-            words[trunk + at.FOLDED + word.LAST_TIME],
-            *(time for time, _ in self.node(root, height, dirty)),
-        ]
+        if kind == sections.TREE:
+            root, height = int(words[body + at.ROOT]), int(words[body + at.HEIGHT])
+            assert stop - body == at.TRUNK_WORDS and 0 < height < at.MAX_HEIGHT
+            assert not words[root + at.PAGE], "a root is stored with its trunk"
+            events = self.node(root, height, changed)
+            times = [words[body + at.FOLDED + word.LAST_TIME], *(time for time, _ in events)]
+            assert words[body + at.NEWEST] == times[-1], "the trunk does not know its newest event"
+        else:
+            start = body + word.SUMMARY_WORDS * (kind == sections.TRIMMED)
+            assert 0 <= stop - start <= at.LEAF_WORDS and (stop - start) % at.EVENT_WORDS == 0
+            times = [words[body + word.LAST_TIME] if start > body else -math.inf, *words[start:stop:2]]
         assert all(a <= b for a, b in pairwise(times)), "events are out of order, or older than folded ones"
-        assert words[trunk + at.NEWEST] == times[-1], "the trunk does not know its newest event"
 
     def node(self, node, height, will_be_saved):
         """The (time, value) of each event below it."""
         words, step = self.words, at.CHILD_WORDS if height else at.EVENT_WORDS
-        used, size = int(words[node + at.USED]), int(words[node + at.SIZE])
-        assert 0 <= used <= size <= (at.BRANCH_WORDS if height else at.LEAF_WORDS) and used % step == 0
-        self.claim(node, at.ENTRIES + size)
-        entries = [
-            words[start : start + step] for start in range(node + at.ENTRIES, node + at.ENTRIES + used, step)
-        ]
+        start, used = node + at.ENTRIES, int(words[node + at.USED])
+        assert 0 < used <= (at.BRANCH_WORDS if height else at.LEAF_WORDS) and used % step == 0
+        self.claim(node)
+        entries = [words[first : first + step].tolist() for first in range(start, start + used, step)]
         if not height:
             return entries
         events = []
@@ -79,11 +115,9 @@ class _Walk:
             self.pages += [page] * bool(page)
             events += (below := self.node(child, height - 1, dirty))
             self.summary(entry, below)
-        assert events, "only a root leaf may be empty"
         return events
 
     def summary(self, entry, events):
-        assert events, "only a root leaf may be empty"
         times, values = zip(*events, strict=True)
         exact = {word.COUNT: len(times), word.FIRST_TIME: times[0], word.LAST_TIME: times[-1]}
         assert {place: entry[place] for place in exact} == exact, "a summary is not that of its child"

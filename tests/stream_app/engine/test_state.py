@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stream_app.engine import Engine, History, arena, summary
-from stream_app.engine.store import DEFINITIONS, HEAD, PAGE
+from stream_app.engine.store import DEFINITIONS, PAGE, RECORD_PREFIX
 from stream_app.errors import HithertoError, InputError
 from stream_app.storage.rocks import RocksStore
 from tests.stream_app.engine.invariants import check_engine
@@ -24,7 +24,7 @@ def payment(at, account="a", amount=1.0, **fields):
 
 
 def timelines(store):
-    return [key for key in store if key[:1] in (HEAD, PAGE)]
+    return [key for key in store if key[:1] in (RECORD_PREFIX, PAGE)]
 
 
 def test_a_deep_tree_with_late_events_agrees_with_plain_arrays_across_restarts(tmp_path):
@@ -177,4 +177,6 @@ def test_after_the_cache_is_emptied_the_store_is_asked_for_old_keys_and_hardly_f
     accounts = [f"{age}{n}" for n in range(2000) for age in ("old", "new")]
     rows = run(spec, [payment(SECOND, account) for account in accounts], engine)
     assert [row["n"] for row in rows] == [1, 0] * 2000
-    assert 2000 <= sum(key.startswith(HEAD + bytes(2)) for key in asked) < 2020  # in the first series
+    assert (
+        2000 <= sum(key.startswith(RECORD_PREFIX + bytes(2)) for key in asked) < 2020
+    )  # in the first series

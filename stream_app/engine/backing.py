@@ -1,0 +1,188 @@
+"""A write-back cache over the store: records are read when they are missed, and saved at checkpoints."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_app.batch.columns import Numbers
+from stream_app.batch.keys import Keys
+from stream_app.batch.packed import Items, Packed, Run, end_to_end
+from stream_app.engine import loading, saving
+from stream_app.engine.arena import (
+    CHILD_WORDS,
+    LAST_PAGE,
+    NODE_WORDS,
+    SPARE_NODES,
+    USED,
+    Addresses,
+)
+from stream_app.engine.arena import PAGE as PAGE_NUMBER
+from stream_app.engine.bloom import BloomFilter
+from stream_app.engine.cache import SHARE, Cache, Table
+from stream_app.engine.saving import HEADER, LOW_HALF, NAME, RECORD, TABLE, WHERE, Changed, Nodes
+from stream_app.engine.store import PAGE, PAGE_COUNT, RECORD_PREFIX, Store, leading, names_of
+from stream_app.engine.timelines import Retention
+from stream_app.errors import StateDamaged
+
+_PIECE_RECORDS, _PIECE_PAGES = 50_000, 4096
+
+
+class Pages(NamedTuple):
+    """Where the pages are that some records name."""
+
+    prefix: bytes
+    last: float
+    taken: Callable[[list[bytes]], None] | None = None  # told of each, if they are to be saved anew elsewhere
+
+
+class BackedCache(Cache):
+    def __init__(self, store: Store, retentions: Sequence[Retention], limit_bytes: int) -> None:
+        """`retentions` are in the order of the series' numbers."""
+        super().__init__(limit_bytes)
+        self.store = store
+        lifetimes = [(each.idle_us, each.expires, each.detailed) for each in retentions]
+        self._lifetimes = np.array(lifetimes, np.float64).reshape(-1, 3)
+        self._page_count = leading(store, PAGE_COUNT, RECORD_PREFIX, PAGE)
+        self.memory.arena[LAST_PAGE] = 0 if self._page_count is None else whole_number(self._page_count)
+        # If the store began empty, this knows every key that it holds and the cache does not.
+        self._gone = None if self._page_count else BloomFilter(self._limit_bytes // 8 // SHARE // 2)
+        self._unsaved: list[Addresses] = []
+        self._saved, self._least_bytes = False, 0
+        self.other_bytes = 0  # which count towards the limit too
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self.other_bytes + (self._gone.nbytes if self._gone else 0)
+
+    @property
+    def unsaved(self) -> int:
+        return sum(map(len, self._unsaved))
+
+    @property
+    def full(self) -> bool:
+        """Whether it needs a checkpoint, after which it can evict."""
+        step = self._limit_bytes // SHARE
+        return not self._saved and self.nbytes > max(self._limit_bytes - step // 2, self._least_bytes + step)
+
+    def settle(self) -> None:
+        if self._saved:
+            if 8 * NODE_WORDS * self.memory.arena[SPARE_NODES] > max(self._limit_bytes / 2, 1 << 24):
+                self._clear()  # the long timelines have gone, and their memory suits nothing else
+                self._gone = None
+            self._evict(self._limit_bytes - self._limit_bytes // SHARE * 3 // 2)
+            self._saved, self._least_bytes = False, self.nbytes
+
+    def changes(self, clock: float) -> Iterator[Run]:
+        """In pieces. All must be in the store before the cache is used again."""
+        touched = np.empty((self.unsaved, saving.CHANGED_WORDS), np.int64)
+        touched[:, RECORD] = np.concatenate([touched[:0, RECORD], *self._unsaved])
+        self._unsaved, self._saved = [], True
+        self.run(saving.tidy, len(touched), self._lifetimes, clock, touched)
+        rows = np.flatnonzero(touched[:, RECORD])
+        rows = rows[_in_order(touched[rows, NAME].view(np.uint64), touched[rows, TABLE].view(np.uint64))]
+        for start in range(0, len(rows), _PIECE_RECORDS):
+            yield from self._records(touched.take(rows[start : start + _PIECE_RECORDS], axis=0))
+        arena, numbers = self.memory.arena, np.empty(_PIECE_PAGES)
+        while count := saving.take_deleted_pages(arena, numbers):
+            yield Packed.of_array(_page_names(PAGE, numbers[:count])), [None] * count
+        if (page_count := arena[LAST_PAGE].tobytes()) != self._page_count:
+            self._page_count = page_count
+            yield [PAGE_COUNT], [page_count]
+
+    def load(self, records: Addresses, stored: Items, pages: Pages) -> None:
+        """Read records that the store had, and then their trees, one level at a time."""
+        words, ends, present = _words(stored)
+        _require(loading.flaw_in_records(words, ends, len(self._lifetimes), pages.last))
+        wanted, adding, read = _list_for(words), pages.taken is not None, set[bytes]()
+        self.run(loading.load_records, len(ends), records[present], words, ends, adding, wanted)
+        while len(targets := wanted[: wanted[-1, WHERE]]):
+            names = _page_names(pages.prefix, self.memory.arena[targets[:, WHERE]]).tolist()
+            before = len(read)
+            read.update(names)
+            if len(read) < before + len(names):
+                raise StateDamaged("the stored history names one of its pages twice")
+            words, ends, present = _words(self.store.get(names))
+            if not present.all():
+                raise StateDamaged("the stored history lacks one of its pages")
+            _require(loading.flaw_in_pages(self.memory.arena, targets, words, ends, pages.last))
+            self.reserve(NODE_WORDS * len(targets))
+            loading.load_pages(self.memory.arena, targets, words, ends, adding, wanted := _list_for(words))
+            if pages.taken:
+                pages.taken(names)
+
+    def _touched(self, table: Table, keys: Keys, found: Addresses, first: Addresses) -> None:
+        self._unsaved.append(found[np.maximum(first, ~first)])
+        rows = ~first[first < 0]
+        if self._gone and len(rows):
+            rows = rows[self._gone.may_hold(keys.take(rows, axis=0))]
+        if len(rows):
+            rows = rows[_in_order(keys[rows, 0])]
+            stored = self.store.get(names_of(table_prefix(table.number), keys.take(rows, axis=0)).tolist())
+            if stored.count(None) < len(stored):
+                self.load(found[rows], stored, Pages(PAGE, self.memory.arena[LAST_PAGE]))
+
+    def _evicted(self, keys: Keys) -> None:
+        if self._gone:
+            self._gone.add(keys)
+
+    def _records(self, changed: Changed) -> Iterator[Run]:
+        arena, sizes = self.memory.arena, changed[:, HEADER] & LOW_HALF
+        below = _list_for(words := np.empty(sizes.sum()))
+        nodes = below[: saving.write_records(arena, changed, words, below)]
+        names = names_of(table_prefix(0), changed[:, NAME:])
+        names.view(np.uint8).reshape(len(names), -1)[:, 1:3].view(">u2")[:, 0] = changed[:, TABLE]
+        yield Packed.of_array(names), _packed(words, sizes)
+        while len(nodes):
+            some, nodes = nodes[:_PIECE_PAGES], nodes[_PIECE_PAGES:]
+            sizes = arena[some[:, WHERE] + USED].astype(np.int64)
+            below = _list_for(words := np.empty(sizes.sum()))
+            nodes = np.concatenate([nodes, below[: saving.write_pages(arena, some, words, below)]])
+            names = _page_names(PAGE, arena[some[:, WHERE] + PAGE_NUMBER])
+            yield Packed.of_array(names), _packed(words, sizes)
+
+
+def table_prefix(number: int) -> bytes:
+    return RECORD_PREFIX + number.to_bytes(2)
+
+
+def whole_number(stored: bytes) -> float:
+    if len(stored) == 8 and 0 <= (number := float(np.frombuffer(stored)[0])) < 2**52 and number % 1 == 0:
+        return number
+    raise StateDamaged("the stored number of pages is unreadable")
+
+
+def _in_order(first_words: np.ndarray, tables: np.ndarray | None = None) -> Addresses:
+    """Nearly that of the store's keys, in which RocksDB reads and writes them faster."""
+    order = first_words.byteswap()
+    return np.argsort(order if tables is None else order >> 4 | tables << 60)
+
+
+def _page_names(prefix: bytes, numbers: Numbers) -> np.ndarray:
+    return names_of(prefix, numbers.astype(">u8")[:, None])
+
+
+def _list_for(words: Numbers) -> Nodes:
+    """With room for every child that these words could name, and a last row of zeros."""
+    nodes = np.empty((len(words) // CHILD_WORDS + 1, 2), np.int64)
+    nodes[-1] = 0
+    return nodes
+
+
+def _packed(words: Numbers, sizes: Addresses) -> Packed:
+    """A size of 0 is a deletion."""
+    return Packed(words.view(np.uint8), 8 * (sizes.cumsum() - sizes), np.where(sizes, 8 * sizes, -1))
+
+
+def _words(stored: Items) -> tuple[Numbers, Addresses, np.ndarray]:
+    """The words of the values that are present, where each ends, and which those are."""
+    data, sizes = end_to_end(stored)
+    present = sizes >= 0
+    if (sizes[present] % 8).any():
+        _require(loading.BAD_LENGTH)
+    return data.view(np.float64).copy(), sizes[present].cumsum() // 8, present
+
+
+def _require(flaw: int) -> None:
+    if flaw:
+        raise StateDamaged(f"a key's stored history {loading.FLAWS[flaw]}")

@@ -1,0 +1,72 @@
+"""Winning memory back from the oldest chunk of records."""
+
+from numpy import uint64
+
+from stream_app.batch.jit import int64, kernel, prefetch
+from stream_app.batch.keys import Keys
+from stream_app.engine import tree
+from stream_app.engine.arena import (
+    CONTENTS,
+    FILLED,
+    OLDEST,
+    OPEN,
+    VACATED,
+    Memory,
+    bits,
+    open_chunk,
+    release_oldest_chunk,
+    set_bits,
+    whole,
+)
+from stream_app.engine.index import AHEAD
+from stream_app.engine.records import (
+    CHANGED,
+    KEY,
+    MOVED,
+    SECTIONS,
+    STATE,
+    WANTED_AGAIN,
+    home,
+    move,
+    remove,
+    size,
+    used,
+)
+from stream_app.engine.sections import KIND, TREE, after, body
+
+
+@kernel
+def empty_oldest_chunk(memory: Memory, evicted: Keys) -> int:
+    """Records that are unsaved, or were wanted again, move to the open end. The others leave the cache.
+
+    Returns how many left that the store holds, with their keys in `evicted`.
+    """
+    arena, count = memory.arena, 0
+    chunk = whole(arena, int64(OLDEST))
+    if chunk == arena[OPEN]:
+        open_chunk(arena)
+    record, coming, end, lead = chunk + CONTENTS, chunk + CONTENTS, whole(arena, chunk + FILLED), 0
+    while record < end:
+        while lead < AHEAD and coming < end:
+            prefetch(memory.buckets, int64(home(memory, coming)))
+            coming, lead = coming + size(arena, coming), lead + 1
+        state, words = bits(arena, record + STATE), size(arena, record)
+        if state & MOVED:
+            arena[VACATED] -= words
+        elif state & (CHANGED | WANTED_AGAIN):
+            set_bits(arena, record + STATE, state & ~WANTED_AGAIN)
+            move(memory, record, words)
+            arena[VACATED] -= words
+        else:
+            section = record + SECTIONS
+            while section < record + used(arena, record):
+                if bits(arena, section) & KIND == TREE:
+                    tree.forget(arena, body(arena, section))
+                section = after(arena, section)
+            remove(memory, record)
+            evicted[count, 0] = uint64(bits(arena, record + KEY))
+            evicted[count, 1] = uint64(bits(arena, record + KEY + 1))
+            count += used(arena, record) > SECTIONS
+        record, lead = record + words, lead - 1
+    release_oldest_chunk(arena)
+    return count

@@ -1,0 +1,97 @@
+"""What a History remembers: the caches of its series, their strings, and the way to the store."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from math import inf
+
+from stream_app.batch.columns import TRANSACTION, Numbers
+from stream_app.batch.packed import Run, run_of
+from stream_app.engine.arena import EVENT_WORDS
+from stream_app.engine.backing import BackedCache
+from stream_app.engine.cache import SHARE, Cache, Table
+from stream_app.engine.dictionary import Dictionary
+from stream_app.engine.migration import OldSeries
+from stream_app.engine.plan import Fields, Plan
+from stream_app.engine.steps import SeriesRunner
+from stream_app.engine.store import Store, claim
+from stream_app.engine.sweep import Sweep
+from stream_app.spec import TEXT_KINDS, Spec
+
+_LEAST_SWEPT = 1000
+
+
+class State:
+    """With a store, every series shares one cache. Without, each `by` has its own, and so a lane to itself.
+
+    The steps of a lane run in order, and lanes may run at the same time.
+    """
+
+    def __init__(
+        self, spec: Spec, plan: Plan, store: Store | None, place: list[int], cache_bytes: int
+    ) -> None:
+        numbering, self._unsaved = claim(store, spec.history_definitions, place, plan.numbering)
+        by_digest = {series.digest(spec): series for series in plan.series}
+        numbered = [by_digest[digest] for digest, _ in numbering]
+        self._backed = store and BackedCache(store, [one.retention(spec) for one in numbered], cache_bytes)
+        self.dictionary, self._dictionary_bytes = Dictionary(store), cache_bytes // SHARE
+        self._clock = -inf
+
+        room = Counter[int]()
+        for series, (_, table) in zip(numbered, numbering, strict=True):
+            if series.identity.stream == TRANSACTION:
+                room[table] += 1 + EVENT_WORDS * (1 if series.identity.role == "values" else 2)
+        worded = {
+            series.identity.by
+            for series in plan.series
+            if any(spec.kinds.get(read.name) in TEXT_KINDS for read in series.reads)
+        }
+        numbers = {digest: (number, table) for number, (digest, table) in enumerate(numbering)}
+        lanes: dict[Fields, list[SeriesRunner]] = defaultdict(list)
+        for series in plan.series:
+            number, table = numbers[series.digest(spec)]
+            lane = lanes[() if store or series.identity.by in worded else series.identity.by]
+            cache = self._backed or (lane[0].cache if lane else Cache())
+            lane.append(SeriesRunner(series, spec, number, Table(table, room[table]), cache))
+        self.lanes = list(lanes.values()) or [[]]
+        self._caches = [lane[0].cache for lane in lanes.values()] if not self._backed else [self._backed]
+
+        self._sweeps: list[Sweep] = []
+        self._old: list[OldSeries] = []
+        if backed := self._backed:
+            idle_us = defaultdict[Table, float](float)
+            for position, step in enumerate(self.lanes[0]):
+                idle_us[step.table] = max(idle_us[step.table], step.retention.idle_us)
+                step.old = OldSeries(backed, position, step.label, step.table, step.retention)
+                self._old.append(step.old)
+            self._sweeps = [Sweep(backed, table, longest) for table, longest in idle_us.items()]
+
+    @property
+    def full(self) -> bool:
+        if self._backed:
+            self._backed.other_bytes = self.dictionary.nbytes
+        return bool(self._backed and self._backed.full)
+
+    def begin(self, settled: Numbers) -> None:
+        """Before a batch with these times of the settled clock."""
+        if self._backed:
+            self.dictionary.evict(self._dictionary_bytes)
+            self._backed.other_bytes = self.dictionary.nbytes
+        for cache in self._caches:
+            cache.settle()
+        if len(settled):
+            self._clock = settled[-1]
+
+    def changes(self) -> Iterator[Run]:
+        if not self._backed:
+            raise TypeError("a History without a store has nothing to save")
+        if self._unsaved:
+            yield run_of(self._unsaved)
+            self._unsaved = []
+        limit = _LEAST_SWEPT + 2 * self._backed.unsaved // max(len(self._sweeps), 1)
+        for old in [old for old in self._old if old.remains]:
+            old.advance(self._clock, limit // 4)
+            yield from old.changes()
+        for sweep in self._sweeps:
+            yield from sweep.advance(self._clock, limit)
+        yield from self._backed.changes(self._clock)
+        yield from self.dictionary.changes()
