@@ -23,6 +23,7 @@ from stream_app.engine.summary import (
     SUMMARY_WORDS,
     UNKNOWN,
     aggregate,
+    detail_for,
     load,
     merge,
     of_walk,
@@ -36,7 +37,7 @@ ABSURD_US = 365 * 86400e6  # an event further ahead than this does not make othe
 # A row of `windows` covers the times [now - FAR, now - NEAR] under one of the lookups. It WIDENS the row
 # before it if only its FAR differs. The rows of the first lookup come last.
 # A row of `outputs` is one aggregate of one window.
-LOOKUP, NEAR, FAR, WIDENS = range(4)
+LOOKUP, NEAR, FAR, WIDENS, DETAIL = range(5)
 WINDOW, HOW, DEFAULT = range(3)
 
 BLOCK = 128  # rows whose summaries are kept before they are turned into outputs
@@ -58,8 +59,9 @@ class Reads(NamedTuple):
         widens = [
             number > 0 and window[:2] == windows[number - 1][:2] for number, window in enumerate(windows)
         ]
+        details = [detail_for(read[3] for read in reads if read[:3] == window) for window in windows]
         return cls(
-            np.column_stack([np.reshape(windows, (-1, 3)), widens]),
+            np.column_stack([np.reshape(windows, (-1, 3)), widens, details]),
             np.array([(windows.index(read[:3]), *read[3:]) for read in reads], np.float64).reshape(-1, 3),
             np.empty(len(windows) * BLOCK * SUMMARY_WORDS),
         )
@@ -102,7 +104,7 @@ def advance(
 ) -> int:
     """Visit the rows from `start` in their order until the arena is full, and return where to go on."""
     arena, order, records, first = memory.arena, route.order, route.records, start
-    windows, detailed = reads.windows, retention.detailed
+    windows, detail = reads.windows, retention.detail
     for visit in range(start, len(order)):
         row = int64(order[uint64(visit)])
         now, clock = events.times[uint64(row)], events.clocks[uint64(row)]
@@ -118,7 +120,7 @@ def advance(
             line = timeline(arena, place.section)
             latest = newest(arena, line)
             if -math.inf < latest < cutoff:
-                place = retire(memory, place, retention.expires, detailed)
+                place = retire(memory, place, retention.expires, detail)
                 line = timeline(arena, place.section)
                 latest = newest(arena, line)
             if now + retention.lateness_us < latest and reading:
@@ -129,12 +131,16 @@ def advance(
                 edges, summary = windows[uint64(window)], UNKNOWN
                 low, high = now - edges[FAR], now - edges[NEAR]
                 if place.record and reading:
-                    if not (edges[WIDENS] and low > resumes_after):
-                        walk, newer, resumes_after = begin_walk(arena, line, low, high, detailed)
-                    walk = walk_back(arena, walk, low)
-                    summary = merge(of_walk(arena, walk, detailed), newer, detailed)
-                    if low == -math.inf:
-                        summary = merge(load(arena, line.folded), summary, detailed)
+                    summary, wanted = NOTHING, int(edges[DETAIL])
+                    if place.section:
+                        if not (edges[WIDENS] and low > resumes_after):
+                            walk, newer, resumes_after = begin_walk(arena, line, low, high, detail)
+                        walk = walk_back(arena, walk, low)
+                        summary = of_walk(arena, walk, wanted)
+                        if line.trunk:
+                            summary = merge(summary, newer, wanted)
+                        if low == -math.inf:
+                            summary = merge(load(arena, line.folded), summary, wanted)
                     edge = low if low > -math.inf else high + 1  # from here on, single events must be known
                     last_folded = arena[uint64(line.folded + LAST_TIME)]
                     if edge <= last_folded or (retention.expires and edge < cutoff):
@@ -149,7 +155,7 @@ def advance(
                 if not place.section:
                     place = add(memory, place.record, name_of(route, int64(0), row), route.label & 1 == 1)
                 horizon = min(now, clock) - retention.keep_us if now <= clock + ABSURD_US else -math.inf
-                place = add_event(memory, place, time, value, horizon, detailed)
+                place = add_event(memory, place, time, value, horizon, detail)
 
         full = arena[SPARE_CHUNKS] < STEP_CHUNKS * len(records)
         if full or visit + 1 == min(first + BLOCK, len(order)):
@@ -209,5 +215,5 @@ def _overtaken(arena: Numbers, line: Timeline, now: float, clock: float, retenti
     ceiling = max(now, clock) + ABSURD_US
     if newest(arena, line) <= ceiling:
         return True
-    walk, newer, _ = begin_walk(arena, line, limit + 1, ceiling, retention.detailed)
+    walk, newer, _ = begin_walk(arena, line, limit + 1, ceiling, retention.detail)
     return newer[COUNT] > 0 or walk_back(arena, walk, limit + 1).reached < walk.end

@@ -20,12 +20,14 @@ from stream_app.engine.arena import (
 from stream_app.engine.arena import PAGE as PAGE_NUMBER
 from stream_app.engine.bloom import BloomFilter
 from stream_app.engine.cache import SHARE, Cache, Table
+from stream_app.engine.records import FIELD, STATE
 from stream_app.engine.saving import HEADER, LOW_HALF, NAME, RECORD, TABLE, WHERE, Changed, Nodes
 from stream_app.engine.store import PAGE, PAGE_COUNT, RECORD_PREFIX, Store, leading, names_of
 from stream_app.engine.timelines import Retention
 from stream_app.errors import StateDamaged
 
 _PIECE_RECORDS, _PIECE_PAGES = 50_000, 4096
+_BYTES_PER_CHANGE = 500
 
 
 class Pages(NamedTuple):
@@ -41,13 +43,14 @@ class BackedCache(Cache):
         """`retentions` are in the order of the series' numbers."""
         super().__init__(limit_bytes)
         self.store = store
-        lifetimes = [(each.idle_us, each.expires, each.detailed) for each in retentions]
+        lifetimes = [(each.idle_us, each.expires, each.detail) for each in retentions]
         self._lifetimes = np.array(lifetimes, np.float64).reshape(-1, 3)
         self._page_count = leading(store, PAGE_COUNT, RECORD_PREFIX, PAGE)
         self.memory.arena[LAST_PAGE] = 0 if self._page_count is None else whole_number(self._page_count)
         # If the store began empty, this knows every key that it holds and the cache does not.
         self._gone = None if self._page_count else BloomFilter(self._limit_bytes // 8 // SHARE // 2)
         self._unsaved: list[Addresses] = []
+        self.unsaved_bytes = 0  # about what the records of the next checkpoint take on their way
         self._saved, self._least_bytes = False, 0
         self.other_bytes = 0  # which count towards the limit too
 
@@ -77,7 +80,7 @@ class BackedCache(Cache):
         """In pieces. All must be in the store before the cache is used again."""
         touched = np.empty((self.unsaved, saving.CHANGED_WORDS), np.int64)
         touched[:, RECORD] = np.concatenate([touched[:0, RECORD], *self._unsaved])
-        self._unsaved, self._saved = [], True
+        self._unsaved, self.unsaved_bytes, self._saved = [], 0, True
         self.run(saving.tidy, len(touched), self._lifetimes, clock, touched)
         rows = np.flatnonzero(touched[:, RECORD])
         rows = rows[_in_order(touched[rows, NAME].view(np.uint64), touched[rows, TABLE].view(np.uint64))]
@@ -93,6 +96,7 @@ class BackedCache(Cache):
     def load(self, records: Addresses, stored: Items, pages: Pages) -> None:
         """Read records that the store had, and then their trees, one level at a time."""
         words, ends, present = _words(stored)
+        self.unsaved_bytes += words.nbytes
         _require(loading.flaw_in_records(words, ends, len(self._lifetimes), pages.last))
         wanted, adding, read = _list_for(words), pages.taken is not None, set[bytes]()
         self.run(loading.load_records, len(ends), records[present], words, ends, adding, wanted)
@@ -112,7 +116,9 @@ class BackedCache(Cache):
                 pages.taken(names)
 
     def _touched(self, table: Table, keys: Keys, found: Addresses, first: Addresses) -> None:
-        self._unsaved.append(found[np.maximum(first, ~first)])
+        self._unsaved.append(touched := found[np.maximum(first, ~first)])
+        words = (self.memory.arena.view(np.int64)[touched + STATE] & FIELD).sum()
+        self.unsaved_bytes += 8 * int(words) + _BYTES_PER_CHANGE * len(touched)
         rows = ~first[first < 0]
         if self._gone and len(rows):
             rows = rows[self._gone.may_hold(keys.take(rows, axis=0))]

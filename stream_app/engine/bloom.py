@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from stream_app.batch.jit import kernel
 from stream_app.batch.keys import Keys
-from stream_app.engine.index import home_of, row_hash
+from stream_app.engine.hashing import home_of, row_hash
 
 
 class BloomFilter:

@@ -25,7 +25,7 @@ from stream_app.engine.arena import (
     new_arena,
 )
 from stream_app.engine.eviction import empty_oldest_chunk
-from stream_app.engine.index import with_buckets
+from stream_app.engine.hashing import with_buckets
 from stream_app.errors import HithertoError
 
 MAX_BYTES = 24 << 30

@@ -15,7 +15,7 @@ from stream_app.batch.columns import AT, REPORT, STREAM, TRANSACTION, Columns, N
 from stream_app.batch.jit import int64, kernel, subroutine
 from stream_app.batch.keys import Keys
 from stream_app.engine.arena import copy
-from stream_app.engine.index import row_hash
+from stream_app.engine.hashing import row_hash
 from stream_app.errors import StateDamaged
 from stream_app.spec import TEXT_KINDS, Spec
 

@@ -18,7 +18,7 @@ from stream_app.engine.arena import (
     set_bits,
     whole,
 )
-from stream_app.engine.index import AHEAD
+from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import (
     CHANGED,
     KEY,

@@ -49,6 +49,11 @@ class History:
         """Whether the cache is over its size, so that taking `changes` would free memory."""
         return self._state.full
 
+    @property
+    def unsaved_bytes(self) -> int:
+        """Roughly the memory that `changes` would take."""
+        return self._state.unsaved_bytes
+
     def advance(self, batch: Columns) -> Columns:
         """One row for each transaction in a batch that a Sequencer has admitted."""
         return self.advance_prepared(self.prepare(batch))

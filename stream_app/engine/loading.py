@@ -30,7 +30,7 @@ from stream_app.engine.arena import (
     set_bits,
     whole,
 )
-from stream_app.engine.index import AHEAD
+from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import CHANGED, STATE, current, with_room
 from stream_app.engine.saving import LEVEL, LOW_HALF, WHERE, Nodes
 from stream_app.engine.sections import (

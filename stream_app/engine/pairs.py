@@ -16,7 +16,7 @@ from stream_app.batch.keys import Keys, compound_keys
 from stream_app.engine.advance import Route, name_of
 from stream_app.engine.arena import EVENT_WORDS, SPARE_CHUNKS, STEP_CHUNKS, Addresses, Memory, bits
 from stream_app.engine.cache import Cache, Table
-from stream_app.engine.index import AHEAD
+from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import CHANGED, SECTIONS, current, mark, used
 from stream_app.engine.sections import EVENTS, MAX_PAIRS, PAIR_WORDS, Name, add, after, body, find, is_pair
 from stream_app.engine.timelines import rewrite

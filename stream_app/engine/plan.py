@@ -14,7 +14,14 @@ from typing import NamedTuple
 from stream_app.batch.columns import REPORT
 from stream_app.engine.sections import MAX_SERIES
 from stream_app.engine.store import Numbering
-from stream_app.engine.summary import AGGREGATIONS, COUNT, FIRST_TIME, HIGH, LAST_TIME, LOW, STD, SUM
+from stream_app.engine.summary import (
+    AGGREGATIONS,
+    COUNT,
+    FIRST_TIME,
+    LAST_TIME,
+    SUM,
+    detail_for,
+)
 from stream_app.engine.timelines import Retention
 from stream_app.spec import TEXT_KINDS, Feature, Spec
 from stream_app.spec.expressions import Expression
@@ -65,9 +72,9 @@ class Series:
     def retention(self, spec: Spec) -> Retention:
         events = spec.events
         lateness_us = float(events.lateness.us if self.identity.stream <= REPORT else events.max_delay.us)
-        detailed = any(read.how in (STD, LOW, HIGH) for read in self.reads)
+        detail = detail_for(read.how for read in self.reads)
         idle_us = events.max_delay.us + self.reach_us
-        return Retention(lateness_us, lateness_us + self.reach_us, idle_us, self.expires, detailed)
+        return Retention(lateness_us, lateness_us + self.reach_us, idle_us, self.expires, detail)
 
 
 class Plan:

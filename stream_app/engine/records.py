@@ -26,7 +26,7 @@ from stream_app.engine.arena import (
     set_bits,
     whole,
 )
-from stream_app.engine.index import AHEAD, HALF, LOW_HALF, hash_of, home_of
+from stream_app.engine.hashing import AHEAD, HALF, LOW_HALF, hash_of, home_of
 
 KEY, STATE, SECTIONS = 0, 2, 3
 FIELD, SIZE_AT, TABLE_AT = 0xFFFF, 16, 32

@@ -31,7 +31,7 @@ from stream_app.engine.arena import (
     set_bits,
     whole,
 )
-from stream_app.engine.index import AHEAD
+from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import CHANGED, FIELD, KEY, SECTIONS, STATE, TABLE_AT, TOUCHED, current, used
 from stream_app.engine.sections import KIND, LABEL_AT, LENGTH, TREE, Place, after, body, shift
 from stream_app.engine.timelines import can_shrink, newest, retire, timeline
@@ -39,7 +39,7 @@ from stream_app.engine.timelines import can_shrink, newest, retire, timeline
 HOUR_US, NEVER, LOW_HALF = 3600e6, 2**31 - 1, 2**32 - 1
 
 # A row of `lifetimes` has these parts of a series' Retention.
-IDLE_US, EXPIRES, DETAILED = range(3)
+IDLE_US, EXPIRES, DETAIL = range(3)
 # A row of `Changed`: the record's address, its stored header (0 if it is to be deleted), and its name.
 Changed = Addresses
 RECORD, HEADER, TABLE, NAME = range(4)
@@ -69,7 +69,7 @@ def tidy(memory: Memory, lifetimes: Numbers, clock: float, touched: Changed, sta
             expires, line = lifetime[EXPIRES] > 0, timeline(arena, record + offset)
             if -math.inf < newest(arena, line) < clock - lifetime[IDLE_US]:
                 place = Place(record, record + offset)
-                record = retire(memory, place, expires, lifetime[DETAILED] > 0).record
+                record = retire(memory, place, expires, int(lifetime[DETAIL])).record
                 line = timeline(arena, record + offset)
             length, latest = bits(arena, record + offset) & LENGTH, newest(arena, line)
             if latest == -math.inf:

@@ -71,6 +71,10 @@ class State:
             self._backed.other_bytes = self.dictionary.nbytes
         return bool(self._backed and self._backed.full)
 
+    @property
+    def unsaved_bytes(self) -> int:
+        return self._backed.unsaved_bytes if self._backed else 0
+
     def begin(self, settled: Numbers) -> None:
         """Before a batch with these times of the settled clock."""
         if self._backed:

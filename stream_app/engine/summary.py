@@ -4,6 +4,7 @@ Summaries are only ever merged, never subtracted, so a value that has left a win
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from numpy import uint64
@@ -13,7 +14,7 @@ from stream_app.batch.jit import subroutine
 
 Summary = tuple[float, float, float, float, float, float, float, float]
 
-# SPREAD is the sum of squared distances from the mean. It, LOW and HIGH are kept only where `detailed`.
+# SPREAD is the sum of squared distances from the mean.
 FIRST_TIME, LAST_TIME, LAST_VALUE, COUNT, SUM, SPREAD, LOW, HIGH = range(8)
 SUMMARY_WORDS = 8
 NOTHING = (math.inf, -math.inf, 0.0, 0.0, 0.0, 0.0, math.inf, -math.inf)
@@ -34,6 +35,14 @@ MEAN, STD, SINCE_FIRST, SINCE_LAST = range(8, 12)
 AGGREGATIONS = {"count": COUNT, "sum": SUM, "mean": MEAN, "std": STD, "min": LOW, "max": HIGH}
 AGGREGATIONS |= {"last": LAST_VALUE, "since_first": SINCE_FIRST, "since_last": SINCE_LAST}
 
+# The `detail` that an aggregation needs. LOW and HIGH are kept from EXTREMES on; SPREAD with EVERYTHING.
+TOTALS, EXTREMES, EVERYTHING = range(3)
+_DETAILS = {LOW: EXTREMES, HIGH: EXTREMES, STD: EVERYTHING}
+
+
+def detail_for(aggregates: Iterable[int]) -> int:
+    return max((_DETAILS.get(how, TOTALS) for how in aggregates), default=TOTALS)
+
 
 @subroutine
 def of_event(time: float, value: float) -> Summary:
@@ -41,10 +50,10 @@ def of_event(time: float, value: float) -> Summary:
 
 
 @subroutine
-def merge(a: Summary, b: Summary, detailed: bool) -> Summary:
+def merge(a: Summary, b: Summary, detail: int) -> Summary:
     """Where their last times are equal, `b` is the later."""
     count, spread = a[COUNT] + b[COUNT], a[SPREAD] + b[SPREAD]
-    if detailed and a[COUNT] > 0 and b[COUNT] > 0:
+    if detail == EVERYTHING and a[COUNT] > 0 and b[COUNT] > 0:
         gap = b[SUM] / b[COUNT] - a[SUM] / a[COUNT]
         spread += gap * gap * (a[COUNT] * b[COUNT] / count)
     return (
@@ -70,23 +79,24 @@ def walk_back(words: Numbers, walk: Walk, low: float) -> Walk:
 
 
 @subroutine
-def of_events(words: Numbers, start: int, stop: int, detailed: bool) -> Summary:
+def of_events(words: Numbers, start: int, stop: int, detail: int) -> Summary:
     """Summarise the sorted (time, value) pairs in words[start:stop]."""
-    return of_walk(words, walk_back(words, Walk(start, stop, stop, 0.0), -math.inf), detailed)
+    return of_walk(words, walk_back(words, Walk(start, stop, stop, 0.0), -math.inf), detail)
 
 
 @subroutine
-def of_walk(words: Numbers, walk: Walk, detailed: bool) -> Summary:
+def of_walk(words: Numbers, walk: Walk, detail: int) -> Summary:
     _, at, stop, total = walk
     if at == stop:
         return NOTHING
     count, spread, least, most = float((stop - at) >> 1), 0.0, math.inf, -math.inf
-    if detailed:
+    if detail >= EXTREMES:
+        for place in range(at + 1, stop, 2):
+            least, most = min(least, words[uint64(place)]), max(most, words[uint64(place)])
+    if detail == EVERYTHING:
         mean = total / count
         for place in range(at + 1, stop, 2):
-            value = words[uint64(place)]
-            spread += (value - mean) * (value - mean)
-            least, most = min(least, value), max(most, value)
+            spread += (words[uint64(place)] - mean) * (words[uint64(place)] - mean)
     first_time, last_time, last_value = words[uint64(at)], words[uint64(stop - 2)], words[uint64(stop - 1)]
     return first_time, last_time, last_value, count, total, spread, least, most
 

@@ -47,7 +47,7 @@ class Retention(NamedTuple):
     keep_us: float  # events this far behind a key's new event are folded
     idle_us: float  # a timeline whose newest event is this far behind the settled clock is retired
     expires: bool  # whether retiring deletes it, or only folds its events
-    detailed: bool
+    detail: int
 
 
 class Timeline(NamedTuple):
@@ -82,11 +82,11 @@ def newest(arena: Numbers, line: Timeline) -> float:
 
 @subroutine
 def begin_walk(
-    arena: Numbers, line: Timeline, low: float, high: float, detailed: bool
+    arena: Numbers, line: Timeline, low: float, high: float, detail: int
 ) -> tuple[Walk, Summary, float]:
     """To read [low, high]: a walk, what is newer than it, and how far back it serves wider windows."""
     if line.trunk:
-        walk, newer = tree.descend(arena, line.trunk, low, high, detailed)
+        walk, newer = tree.descend(arena, line.trunk, low, high, detail)
         return walk, newer, arena[uint64(walk.oldest)] if walk.oldest else math.inf
     end = line.stop
     while end > line.start and arena[uint64(end - EVENT_WORDS)] > high:
@@ -95,25 +95,23 @@ def begin_walk(
 
 
 @subroutine
-def add_event(
-    memory: Memory, place: Place, time: float, value: float, horizon: float, detailed: bool
-) -> Place:
+def add_event(memory: Memory, place: Place, time: float, value: float, horizon: float, detail: int) -> Place:
     """Now and then, this also folds the events from before the horizon."""
     arena, line = memory.arena, timeline(memory.arena, place.section)
     words = line.stop - line.start
     mark(arena, place.record, int64(CHANGED))
     if time < arena[uint64(line.folded + LAST_TIME)]:
-        tree.fold(arena, line.folded, of_event(time, value), detailed)
+        tree.fold(arena, line.folded, of_event(time, value), detail)
         return place
     if line.trunk or words == LEAF_WORDS:
         place = place if line.trunk else _plant(memory, place)
-        tidy = tree.insert(arena, body(arena, place.section), time, value, detailed)
+        tidy = tree.insert(arena, body(arena, place.section), time, value, detail)
     else:
         place = resize(memory, place, line.stop, int64(EVENT_WORDS))
         stop = after(arena, place.section) - EVENT_WORDS
         tree.insert_sorted(arena, stop - words, stop, time, value)
         tidy = words % (4 * EVENT_WORDS) == 3 * EVENT_WORDS and arena[uint64(stop - words)] < horizon
-    return _trim(memory, place, horizon, detailed) if tidy else place
+    return _trim(memory, place, horizon, detail) if tidy else place
 
 
 @subroutine
@@ -124,19 +122,19 @@ def can_shrink(line: Timeline, expires: bool) -> bool:
 
 
 @seldom
-def retire(memory: Memory, place: Place, expires: bool, detailed: bool) -> Place:
+def retire(memory: Memory, place: Place, expires: bool, detail: int) -> Place:
     """Empty or fold an idle timeline. It happens before any use, so a sweep changes no result."""
     line = timeline(memory.arena, place.section)
     if line.trunk or (not expires and can_shrink(line, expires)):
-        place = _trim(memory, place, math.inf, detailed)
+        place = _trim(memory, place, math.inf, detail)
     return rewrite(memory, place, int64(EVENTS), int64(0)) if expires else place
 
 
 @seldom
-def _trim(memory: Memory, place: Place, horizon: float, detailed: bool) -> Place:
+def _trim(memory: Memory, place: Place, horizon: float, detail: int) -> Place:
     arena, line = memory.arena, timeline(memory.arena, place.section)
     if line.trunk:
-        tree.trim(arena, line.trunk, horizon, detailed)
+        tree.trim(arena, line.trunk, horizon, detail)
         if arena[line.trunk + HEIGHT]:
             return place
         folded, leaf = load(arena, line.folded), whole(arena, line.trunk + ROOT)
@@ -150,7 +148,7 @@ def _trim(memory: Memory, place: Place, horizon: float, detailed: bool) -> Place
     while kept < line.stop and arena[uint64(kept)] < horizon:
         kept += EVENT_WORDS
     if kept > line.start:
-        folded = merge(load(arena, line.folded), of_events(arena, line.start, kept, detailed), detailed)
+        folded = merge(load(arena, line.folded), of_events(arena, line.start, kept, detail), detail)
         start = body(arena, place.section)
         place = resize(memory, place, start, SUMMARY_WORDS - (kept - start))
         set_kind(arena, place.section, int64(TRIMMED))

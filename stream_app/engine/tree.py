@@ -49,7 +49,7 @@ from stream_app.engine.summary import (
 
 
 @subroutine
-def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool) -> tuple[Walk, Summary]:
+def descend(arena: Numbers, trunk: int, low: float, high: float, detail: int) -> tuple[Walk, Summary]:
     """The start of a walk in the leaf that `low` cuts through, and the later events up to `high`."""
     node, height = whole(arena, trunk + ROOT), whole(arena, trunk + HEIGHT)
     found, waiting = NOTHING, 0
@@ -61,7 +61,7 @@ def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
             walk = Walk(node + ENTRIES, entry, entry, 0.0)
             if waiting == 0:
                 return walk, found
-            found = merge(of_walk(arena, walk_back(arena, walk, low), detailed), found, detailed)
+            found = merge(of_walk(arena, walk_back(arena, walk, low), detail), found, detail)
         else:
             entry -= CHILD_WORDS
             while entry > node and arena[uint64(entry + FIRST_TIME)] > high:
@@ -71,7 +71,7 @@ def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
                 and arena[uint64(entry + FIRST_TIME)] >= low
                 and arena[uint64(entry + LAST_TIME)] <= high
             ):
-                found = merge(load(arena, entry), found, detailed)
+                found = merge(load(arena, entry), found, detail)
                 entry -= CHILD_WORDS
             if entry > node and arena[uint64(entry + LAST_TIME)] >= low:
                 if arena[uint64(entry + FIRST_TIME)] >= low:  # the older entries are still to come
@@ -89,7 +89,7 @@ def descend(arena: Numbers, trunk: int, low: float, high: float, detailed: bool)
 
 
 @subroutine
-def insert(arena: Numbers, trunk: int, time: float, value: float, detailed: bool) -> bool:
+def insert(arena: Numbers, trunk: int, time: float, value: float, detail: int) -> bool:
     """Add an event that is not older than the folded ones. Returns whether this is a good moment to trim."""
     event, appending, tidy = of_event(time, value), time >= arena[uint64(trunk + NEWEST)], False
     if appending:
@@ -105,10 +105,10 @@ def insert(arena: Numbers, trunk: int, time: float, value: float, detailed: bool
         while entry > node + ENTRIES and arena[uint64(entry + FIRST_TIME)] > time:
             entry -= CHILD_WORDS
         if whole(arena, whole(arena, entry + CHILD) + USED) == (BRANCH_WORDS if height else LEAF_WORDS):
-            _split(arena, node, entry, height, appending, detailed)
+            _split(arena, node, entry, height, appending, detail)
             entry += CHILD_WORDS if arena[entry + CHILD_WORDS + FIRST_TIME] <= time else 0
             tidy = True
-        save(arena, entry, merge(load(arena, entry), event, detailed))
+        save(arena, entry, merge(load(arena, entry), event, detail))
         node = whole(arena, entry + CHILD)
 
     insert_sorted(arena, node + ENTRIES, node + ENTRIES + whole(arena, node + USED), time, value)
@@ -127,7 +127,7 @@ def insert_sorted(arena: Numbers, start: int, at: int, time: float, value: float
 
 
 @subroutine
-def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
+def trim(arena: Numbers, trunk: int, horizon: float, detail: int) -> None:
     """Fold whole leaves from before the horizon into the trunk's summary, until only one is left."""
     while arena[trunk + HEIGHT]:
         height = whole(arena, trunk + HEIGHT)
@@ -141,12 +141,12 @@ def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
         oldest = load(arena, whole(arena, PATH + height - 1) + ENTRIES)
         if oldest[LAST_TIME] >= horizon:
             return
-        fold(arena, trunk + FOLDED, oldest, detailed)
+        fold(arena, trunk + FOLDED, oldest, detail)
         arena[node + USED] = 0.0
         for level in range(height):
             parent = whole(arena, PATH + height - 1 - level)
             if arena[node + USED]:
-                _describe(arena, parent + ENTRIES, node, level, detailed)
+                _describe(arena, parent + ENTRIES, node, level, detail)
             else:
                 delete_node(arena, node)
                 arena[parent + USED] -= CHILD_WORDS
@@ -157,8 +157,8 @@ def trim(arena: Numbers, trunk: int, horizon: float, detailed: bool) -> None:
 
 
 @subroutine
-def fold(arena: Numbers, folded: int, summary: Summary, detailed: bool) -> None:
-    save(arena, folded, merge(load(arena, folded), summary, detailed))
+def fold(arena: Numbers, folded: int, summary: Summary, detail: int) -> None:
+    save(arena, folded, merge(load(arena, folded), summary, detail))
 
 
 @subroutine
@@ -197,7 +197,7 @@ def _grow(arena: Numbers, trunk: int) -> int:
 
 
 @subroutine
-def _split(arena: Numbers, parent: int, entry: int, height: int, appending: bool, detailed: bool) -> None:
+def _split(arena: Numbers, parent: int, entry: int, height: int, appending: bool, detail: int) -> None:
     """Split a full child in half or, when events come in order, so that it stays nearly full."""
     left = whole(arena, entry + CHILD)
     used = whole(arena, left + USED)
@@ -208,19 +208,19 @@ def _split(arena: Numbers, parent: int, entry: int, height: int, appending: bool
     for at in range(parent + ENTRIES + whole(arena, parent + USED) - 1, entry + CHILD, -1):
         arena[at + CHILD_WORDS] = arena[at]
     arena[parent + USED] += CHILD_WORDS
-    _describe(arena, entry, left, height, detailed)
-    _describe(arena, entry + CHILD_WORDS, right, height, detailed)
+    _describe(arena, entry, left, height, detail)
+    _describe(arena, entry + CHILD_WORDS, right, height, detail)
 
 
 @subroutine
-def _describe(arena: Numbers, entry: int, node: int, height: int, detailed: bool) -> None:
+def _describe(arena: Numbers, entry: int, node: int, height: int, detail: int) -> None:
     """Write a node's entry in its parent."""
     start, stop = node + ENTRIES, node + ENTRIES + whole(arena, node + USED)
     summary = NOTHING
     if height == 0:
-        summary = of_events(arena, start, stop, detailed)
+        summary = of_events(arena, start, stop, detail)
     else:
         for at in range(start, stop, CHILD_WORDS):
-            summary = merge(summary, load(arena, at), detailed)
+            summary = merge(summary, load(arena, at), detail)
     save(arena, entry, summary)
     arena[entry + CHILD] = node

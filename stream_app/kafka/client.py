@@ -128,26 +128,25 @@ class Client(AIOKafkaClient):
 
     @asynccontextmanager
     async def _while_listed(self, node: int, group: int) -> AsyncIterator[None]:
-        timer: asyncio.TimerHandle
-
-        def look() -> None:
-            nonlocal timer
-            if self.cluster.broker_metadata(node) is None:
-                limit.reschedule(self._loop.time())
-            else:
-                self.force_metadata_update()
-                timer = self._loop.call_later(ASK_AGAIN_S, look)
-
-        timer = self._loop.call_later(SLOW_S, look)
+        limit = asyncio.timeout(None)
+        timers: list[asyncio.TimerHandle] = []
+        timers.append(self._loop.call_later(SLOW_S, self._look, node, limit, timers))
         try:
-            async with asyncio.timeout(None) as limit:
+            async with limit:
                 yield
         except TimeoutError:
             if connection := self._conns.get((node, group)):
                 connection.close(reason=CloseReason.CONNECTION_TIMEOUT)
             raise errors.RequestTimedOutError from None
         finally:
-            timer.cancel()
+            timers.pop().cancel()  # and leave no cycle, which would keep the answer in memory
+
+    def _look(self, node: int, limit: asyncio.Timeout, timers: list[asyncio.TimerHandle]) -> None:
+        if self.cluster.broker_metadata(node) is None:
+            limit.reschedule(self._loop.time())
+        else:
+            self.force_metadata_update()
+            timers[0] = self._loop.call_later(ASK_AGAIN_S, self._look, node, limit, timers)
 
 
 @asynccontextmanager

@@ -21,9 +21,9 @@ _KEYS_PER_GET = 128  # a longer multi-get is slower for each key, and pins a blo
 class RocksStore:
     """Opened on first use, so a replay that fits in memory never pays for it."""
 
-    def __init__(self, path: str | Path, durable: bool = True) -> None:
+    def __init__(self, path: str | Path, durable: bool = True, buffer_mb: int = 32) -> None:
         self.path = Path(path)
-        self._durable = durable
+        self._durable, self._buffer_mb = durable, buffer_mb
         # RocksDB takes a manifest or a log that is cut short for a crash, and goes back to an earlier state.
         self._writes_at_close = self.path / "WRITES"
 
@@ -50,9 +50,10 @@ class RocksStore:
         options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
         options.set_block_based_table_factory(table)
         options.set_compression_type(rocksdict.DBCompressionType.none())  # halves the cost of a read
-        options.set_write_buffer_size(32 * MEGABYTE)
+        options.set_write_buffer_size(self._buffer_mb * MEGABYTE)
         options.set_memtable_prefix_bloom_ratio(0.05)
         options.set_memtable_whole_key_filtering(True)
+        options.set_level_zero_file_num_compaction_trigger(8)  # fewer rewrites, for a few more Bloom filters
         options.set_keep_log_file_num(2)
         with self._guarded():
             self.path.parent.mkdir(parents=True, exist_ok=True)

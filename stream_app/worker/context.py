@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 from stream_app.model import Model
 from stream_app.observe.observer import Observer
-from stream_app.protocol.layout import Layout
+from stream_app.protocol.layout import HISTORY, Layout
 from stream_app.protocol.records import Offsets, Serving
 from stream_app.scoring.catalog import ModelCatalog
 from stream_app.scoring.scorer import Scorer
 from stream_app.worker.overrides.app import App
 from stream_app.worker.overrides.store import BatchStore, TablePartition
+
+HISTORY_BUFFER_MB, LEAST_BUFFER_MB = 32, 4  # RocksDB's memory for recent writes
 
 
 @dataclass
@@ -31,7 +33,8 @@ class Context:
 
     def table(self, role: str, number: int) -> AbstractContextManager[TablePartition]:
         _, topic_id = self.layout.manifest.topics[role]
-        return self.stores[role].open(number, topic_id)
+        buffer_mb = max(HISTORY_BUFFER_MB // self.layout.shards if role == HISTORY else 0, LEAST_BUFFER_MB)
+        return self.stores[role].open(number, topic_id, buffer_mb)
 
     async def scorer(self, serving: Serving) -> Scorer:
         """Loading happens off the event loop. The last two are kept: stages reach a swap one by one."""

@@ -19,7 +19,7 @@ from stream_app.protocol.records import Named, Offsets
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
 from stream_app.worker.merge import merge
 
-MAX_BATCH = 16_384
+MAX_BATCH = 8192
 DISCOVER_S = 5
 IDENTIFY_S = 1
 _offset = attrgetter("offset")

@@ -17,6 +17,7 @@ from stream_app.worker.overrides.store import TablePartition
 CHECKPOINT_EVENTS = 250
 BACKLOG_CHECKPOINT_EVENTS = 200_000
 BACKLOG_BATCH = 2000
+CHECKPOINT_BYTES = 24 << 20  # over all shards
 CHECKPOINT_S = 5
 IDLE_S = 0.2
 
@@ -56,9 +57,10 @@ class Shard:
         idle = not self._recent and now - self._advanced_at > IDLE_S
         overdue = idle or self._context.stopping or now - self._saved_at > CHECKPOINT_S
         self._unsaved, self._recent = self._unsaved + self._recent, 0
+        large = self.history.unsaved_bytes * self._context.layout.shards > CHECKPOINT_BYTES
         if self.entries == self._saved_entries:
             self._saved_at = now
-        elif self._unsaved >= enough or self.history.full or overdue:
+        elif self._unsaved >= enough or large or self.history.full or overdue:
             changelog, (keys, size) = self.table.changelog, self.table.size()
             for names, values in self.history.changes():
                 outbox.add(changelog, names, packed := Packed.of(values))

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from stream_app.engine.index import Index
+from stream_app.engine.bloom import _sift
 
 
 def test_a_kernel_that_writes_past_an_array_is_stopped():
-    memory = np.zeros(2, np.int64)  # so that an unchecked write harms nothing
+    memory = np.zeros(2, bool)  # so that an unchecked write harms nothing
     with pytest.raises(IndexError, match="out of bounds"):
-        Index().locate(np.array([[1, 1], [2, 2]], np.uint64), memory[:1])
-    assert not memory.any()
+        _sift(~np.zeros(1, np.uint64), np.array([[1, 1], [2, 2]], np.uint64), False, memory[:1])
+    assert memory.tolist() == [True, False]
