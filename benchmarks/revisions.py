@@ -19,7 +19,7 @@ class Revision:
 
     @property
     def command(self) -> list[object]:
-        return [self._environment / "bin" / "python", "-P", "-m", "hitherto"]
+        return [self._environment / "bin" / "python", "-I", "-m", "hitherto"]
 
     def model(self, workload: Workload) -> Path:
         """Trained by the revision itself, on the same rows, since it may be unable to open today's models."""

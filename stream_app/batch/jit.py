@@ -13,7 +13,7 @@ from stream_app.batch.kernel_cache import KernelCache
 
 # Without Numba's runtime a kernel cannot allocate, and passing an array costs no atomic reference count.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INLINED: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True}
+_INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True}
 
 int64 = cast(Callable[[Any], int], np.int64)
 """Inside a kernel: a signed integer. Given a bare constant, Numba would compile the callee again for it."""
@@ -28,12 +28,12 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 def subroutine[F: Callable[..., Any]](function: F) -> F:
     """Compile a function that only kernels of the same package call, and that is inlined into them."""
-    return cast(F, njit(**_OPTIONS, **_INLINED)(function))
+    return cast(F, njit(**_OPTIONS, **_INTERNAL, forceinline=True)(function))
 
 
 def seldom[F: Callable[..., Any]](function: F) -> F:
     """A subroutine for a rare case. Inlining it would only make its callers slower to compile."""
-    return cast(F, njit(**_OPTIONS, **_INLINED | {"forceinline": False})(function))
+    return cast(F, njit(**_OPTIONS, **_INTERNAL)(function))
 
 
 @intrinsic

@@ -17,7 +17,7 @@ from stream_app.engine.store import Store, claim
 from stream_app.engine.sweep import Sweep
 from stream_app.spec import TEXT_KINDS, Spec
 
-_LEAST_SWEPT = 1000
+_LEAST_SWEPT = 256  # records that a checkpoint looks at in each table, during a pass
 
 
 class State:

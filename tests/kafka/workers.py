@@ -114,10 +114,10 @@ class Workers:
     def options(self):
         return ["--broker", self.address, "--app", self.app]
 
-    def start(self, model, *options, state_dir=None, module="hitherto"):
+    def start(self, model, *options, state_dir=None, module="hitherto", program=None):
         """Later options override the defaults here: any free port, and the shortest usual session."""
         state_dir = state_dir or self.folder / f"state-{next(self._numbers)}"
-        command = [sys.executable, "-m", module, "worker", "--model", model, *self.options]
+        command = [*(program or [sys.executable, "-m", module]), "worker", "--model", model, *self.options]
         command += ["--state-dir", state_dir, "--port", 0, "--session-timeout", 6, *options]
         self.started.append(Worker(list(map(str, command)), state_dir))
         return self.started[-1]

@@ -55,7 +55,7 @@ def changed(store, key, value):
 
 
 def test_every_record_of_a_wrong_length_is_noticed(sound):
-    assert {key[:1] for key in sound} == set(map(str.encode, "cdhpstu"))
+    assert {key[:1] for key in sound} == set(map(str.encode, "dkmnstu"))
     assert go_on(MemoryStore(sound))[0]["total"] == 1285
     for key, value in sound.items():
         for wrong in {b"", value[:-1], value[:-8], value + b"x", value + bytes(8), value + bytes(4000)}:
@@ -65,7 +65,7 @@ def test_every_record_of_a_wrong_length_is_noticed(sound):
 
 def test_a_node_that_lacks_a_whole_entry_is_noticed(sound):
     for key, value in sound.items():
-        if key[:1] in b"hp" and len(value) > 16:
+        if key[:1] in b"kn":
             for cut in 16, 72:
                 with pytest.raises(StateDamaged):
                     go_on(changed(sound, key, value[:-cut]))
@@ -73,17 +73,17 @@ def test_a_node_that_lacks_a_whole_entry_is_noticed(sound):
 
 def test_a_missing_record_that_others_depend_on_is_noticed(sound):
     last_ids = max(key for key in sound if key[:1] == b"s")
-    empty_series = {b"c\0\2", b"c\0\3"}  # those of the reference data
-    for key in sound.keys() - {last_ids} - empty_series:
-        if key[:1] != b"h":
+    for key in sound.keys() - {last_ids}:
+        if key[:1] != b"k":
             with pytest.raises(StateDamaged):
                 go_on(changed(sound, key, None))
 
 
 def test_a_page_that_is_named_twice_is_noticed(sound):
-    key = next(key for key, value in sound.items() if key[:1] == b"h" and value[8:16] == struct.pack("d", 2))
+    key = next(key for key in sound if key[:1] == b"k" and b"hot" in key)
     words = np.frombuffer(sound[key]).copy()
-    words[27] = words[18]
+    root = np.flatnonzero(words == 2)[0] + 9  # after the trunk of a tree of that height
+    words[root + 17] = words[root + 8]
     with pytest.raises(StateDamaged, match="twice"):
         go_on(changed(sound, key, words.tobytes()))
 
@@ -92,7 +92,7 @@ def test_a_page_that_is_named_twice_is_noticed(sound):
 def test_random_damage_is_noticed_or_harms_no_memory(sound, seed):
     rng, noticed = random.Random(seed), 0
     for _ in range(150):
-        key = rng.choice([key for key in sound if key[:1] == rng.choice([b"h", key[:1]])])
+        key = rng.choice([key for key in sound if key[:1] == rng.choice([b"k", key[:1]])])
         value, at = bytearray(sound[key]), rng.randrange(min(len(sound[key]), rng.choice([24, 240, 9999])))
         match rng.randrange(5):
             case 0:
@@ -112,7 +112,7 @@ def test_random_damage_is_noticed_or_harms_no_memory(sound, seed):
 
 
 def test_an_engine_that_met_damage_neither_goes_on_nor_saves(sound):
-    store = changed(sound, next(key for key in sound if key[:1] == b"p"), None)
+    store = changed(sound, next(key for key in sound if key[:1] == b"n"), None)
     engine, before = Engine(SPEC, store), dict(store)
     for number in "ab":
         with pytest.raises(StateDamaged, match="lacks one of its pages"):

@@ -102,6 +102,14 @@ def clocked_case(seed, size):
     return rng, spec, with_wrong_clocks(rng, events) if seed % 2 else events
 
 
+def with_many_payees(rng, events):
+    """Busy accounts then have more pairs than their records hold."""
+    return [
+        event | {"payee": f"p{rng.randrange(200)}"} if "payee" in event and rng.random() < 0.6 else event
+        for event in events
+    ]
+
+
 def batches(rng, events):
     cuts = sorted(rng.choices(range(len(events)), k=rng.choice([3, 40])))
     return [events[start:stop] for start, stop in pairwise([0, *cuts, len(events)])]
@@ -111,6 +119,20 @@ def batches(rng, events):
 def test_features_are_exact_unless_the_event_is_late_and_then_exact_or_missing(seed):
     _, spec, events = random_case(seed, 2500 if seed % 6 == 0 else 900)
     assert_exact_or_late(spec, events)
+
+
+@pytest.mark.parametrize("seed", range(700, 708))
+def test_keys_with_many_pairs_are_exact_through_restarts_and_evictions(seed):
+    rng, _, events = random_case(seed, 2500)
+    features = {
+        f"{agg}{number}": f'by = "account", agg = "{agg}", of = "payee"{more}'
+        for agg in ("seen", "distinct")
+        for number, more in enumerate([', window = "5h"', ', match = "payee"', ', window = "2d", lag = "1h"'])
+        if rng.random() < 0.7 or not number
+    }
+    spec, events = make_spec(features, 'lateness = "6h"\nmax_delay = "8d"'), with_many_payees(rng, events)
+    assert_exact_or_late(spec, events)
+    assert_restarts_change_no_bit(rng, spec, events)
 
 
 @pytest.mark.parametrize("seed", range(500, 530))
@@ -173,7 +195,10 @@ def in_time(spec, events):
 
 @pytest.mark.parametrize("seed", range(100, 130))
 def test_batches_restarts_and_evictions_change_no_bit(seed):
-    rng, spec, events = clocked_case(seed, 4000)
+    assert_restarts_change_no_bit(*clocked_case(seed, 4000))
+
+
+def assert_restarts_change_no_bit(rng, spec, events):
     store, rows = MemoryStore(), []
     engine = Engine(spec, store)
     for batch in batches(rng, events):

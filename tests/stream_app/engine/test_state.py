@@ -45,7 +45,7 @@ def test_a_deep_tree_with_late_events_agrees_with_plain_arrays_across_restarts(t
         check_engine(engine)
         largest = max(len(value) for _, value in store.scan(b"", 10**6))
         store.close()
-        assert largest < 2048
+        assert largest < 2 * 1240 + 32 * 100  # the roots of two trees, and the pairs that fit beside them
     for row in range(5, 80_000, 397):
         seen = amounts[:row][(times[:row] <= times[row]) & (times[:row] >= times[row] - 30_000 * SECOND)]
         if len(seen) > 1:
@@ -69,15 +69,17 @@ def test_the_checker_of_invariants_notices_any_changed_word_that_holds_the_tree_
     spec = make_spec({"n": 'by = "account", agg = "max", of = "amount", window = "1d"'})
     run(spec, [payment(n * SECOND, amount=n) for n in range(200)], engine := Engine(spec))
     check_engine(engine)
-    words, heads, _ = engine._history._steps[0].timelines.memory
-    root = int(words[(trunk := int(heads[1])) + arena.ROOT])
+    words = engine._history._state.lanes[0][0].cache.memory.arena
+    trunk = np.flatnonzero(words == 199 * SECOND).min()
+    root = int(words[trunk + arena.ROOT])
     leaf = int(words[root + arena.ENTRIES + arena.CHILD])
     entry = [root + arena.ENTRIES + word for word in range(arena.CHILD_WORDS) if word != summary.SPREAD]
     for place in (
-        arena.TOP,
+        arena.RECORDS,
+        arena.SPARE_NODES,
         trunk + arena.NEWEST,
         root + arena.USED,
-        leaf + arena.SIZE,
+        leaf + arena.USED,
         leaf + arena.ENTRIES,
         *entry,
     ):
@@ -158,8 +160,8 @@ def test_reordering_and_respelling_definitions_keeps_the_state(stored):
 def test_another_shard_count_or_format_is_refused(stored):
     with pytest.raises(InputError, match="shard 0 of 1"):
         History(make_spec(HOURLY), stored, shards=2)
-    stored[DEFINITIONS] = json.dumps({"version": 2}).encode()
-    with pytest.raises(InputError, match="format 2"):
+    stored[DEFINITIONS] = json.dumps({"version": 3}).encode()
+    with pytest.raises(InputError, match="format 3"):
         Engine(make_spec(HOURLY), stored)
 
 
@@ -169,14 +171,55 @@ def test_a_lost_page_is_an_error_and_not_a_smaller_count(stored):
         run(make_spec(HOURLY), [payment(200)], Engine(make_spec(HOURLY), stored))
 
 
-def test_after_the_cache_is_emptied_the_store_is_asked_for_old_keys_and_hardly_for_new_ones():
-    spec, store, asked = make_spec({"n": 'by = "account", agg = "count"'}), MemoryStore(), []
+def watched():
+    store, asked = MemoryStore(), []
     store.get = lambda keys: asked.extend(keys) or MemoryStore.get(store, keys)
-    engine = Engine(spec, store, cache_bytes=50_000)
+    return store, asked
+
+
+def test_after_eviction_the_store_is_asked_for_old_keys_and_hardly_for_new_ones():
+    spec, (store, asked) = make_spec({"n": 'by = "account", agg = "count"'}), watched()
+    engine = Engine(spec, store, cache_bytes=250_000)
     run(spec, [payment(0, f"old{n}") for n in range(2000)], engine)
     accounts = [f"{age}{n}" for n in range(2000) for age in ("old", "new")]
     rows = run(spec, [payment(SECOND, account) for account in accounts], engine)
     assert [row["n"] for row in rows] == [1, 0] * 2000
-    assert (
-        2000 <= sum(key.startswith(RECORD_PREFIX + bytes(2)) for key in asked) < 2020
-    )  # in the first series
+    assert 2000 <= sum(key.startswith(RECORD_PREFIX + bytes(2)) for key in asked) < 2020  # in the first table
+
+
+def test_an_event_reads_and_writes_one_record_for_its_key_however_many_series_there_are():
+    features = {f"n{n}": f'by = "account", agg = "count", where = "amount > {n}"' for n in range(20)}
+    spec, (store, asked) = make_spec(HOURLY | features), watched()
+    for at in range(2):
+        asked.clear()
+        run(spec, [payment(at, amount=99, payee=f"p{at}")], engine := Engine(spec, store))
+        engine.checkpoint()
+    assert len(timelines(store)) == 1
+    assert len(asked) == 2 and timelines(store)[0] in asked  # the other is the reference data's
+
+
+def test_more_series_than_a_record_holds_share_several():
+    features = {f"n{n}": f'by = "account", agg = "count", where = "amount > {n}"' for n in range(150)}
+    spec, store = make_spec(features), MemoryStore()
+    for start in 0, 100:
+        engine = Engine(spec, store)
+        last = run(spec, [payment(n, amount=n) for n in range(start, start + 100)], engine)[-1]
+        check_engine(engine)
+        engine.checkpoint()
+    assert [last[name] for name in features] == [198 - n for n in range(150)]
+    assert sum(key[:1] == RECORD_PREFIX for key in store) == 3
+
+
+def test_a_full_cache_keeps_to_its_size_and_keeps_most_of_its_keys_and_all_busy_ones():
+    spec, (store, asked), limit = make_spec(HOURLY), watched(), 8 << 20
+    engine, held = Engine(spec, store, cache_bytes=limit), []
+    store.scan = lambda *_: []  # there is nothing to sweep
+    cache = engine._history._state.lanes[0][0].cache
+    for number in range(150):
+        accounts = [f"{number}-{n}" if n % 100 else f"busy{n % 3}" for n in range(1000)]
+        run(spec, [payment(number * SECOND, account, payee="shop") for account in accounts], engine)
+        held.append(cache.memory.arena[arena.RECORDS])
+        assert 8 * cache.memory.arena[arena.TOP] + cache.memory.buckets.nbytes < limit
+    check_engine(engine)
+    assert max(held) < 75_000 and min(held[75:]) > 0.6 * max(held[75:])
+    assert not any(b"busy" in key for key in asked)

@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from stream_app.batch.columns import LABEL, OFFSET, PARTITION, Text, concat, encode, take
 from stream_app.messages import MAX_RECORD_BYTES, Decoder, encode_events, encode_reject, encode_scores
+from stream_app.messages.template import Gap, Template
 from stream_app.spec import parse_spec
 from tests.rejects import original_payload
 
@@ -124,3 +126,16 @@ def test_sent_events_decode_to_the_same_bits(stream, time, when, columns):
     (payload,) = encode_events(spec, stream, batch | {LABEL: np.ones(1)})
     assert encode(Decoder(spec, stream).decode([payload]).batch) == encode(batch)
     assert b"fraud" not in payload and b"label" not in payload
+
+
+def test_numbers_have_the_bytes_that_msgspec_gives_them():
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([-1, 1], 20_000) * 10 ** rng.uniform(-5, 17, 20_000)
+    edges = [0.0, -0.0, 0.001, 0.1 + 0.2, 999_999_999_999.999, 1e12, 1e300, 5e-324, np.nan, np.inf, -np.inf]
+    numbers = np.concatenate([edges, sizes, *(sizes.round(places) for places in range(5))])
+    counts = np.where(np.abs(numbers) < 2**53, np.trunc(numbers), np.nan)
+    template = Template({"x": Gap("x", "number"), "n": Gap("n", "count"), "y": Gap("y", "number")})
+    assert list(template.fill({"x": numbers, "n": counts, "y": -numbers})) == [
+        msgspec.json.encode({"x": x, "n": int(n) if n == n else None, "y": -x})
+        for x, n in zip(numbers.tolist(), counts.tolist(), strict=True)
+    ]
