@@ -140,9 +140,9 @@ class _Replay:
             ):
                 admitted = self._without_repeats(Sequencer(spec).admit, batches)
                 results = partitioned.in_partitions(spec, admitted, self.expected_rows, executor)
-            else:  # the store is for standard input, whose length nobody knows
-                engine = Engine(spec, stack.enter_context(RocksStore.temporary()))
-                results = self._without_repeats(engine.process, batches)
+            else:  # a store is for input whose length nobody knows
+                store = None if self.expected_rows else stack.enter_context(RocksStore.temporary())
+                results = self._without_repeats(Engine(spec, store).process, batches)
             yield from filter(length, stack.enter_context(closing(results)))
 
     def events(self, hopeful: bool = False, reports: bool = False) -> Generator[Columns]:

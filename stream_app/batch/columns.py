@@ -33,6 +33,16 @@ Flags = NDArray[np.bool_]
 Rows = NDArray[np.integer] | Flags | slice
 
 
+class _Unspelled:
+    """Stands for strings of which only the number is known, so that reading one is an error."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+
 class Text:
     """Nullable strings, held as a list or a Polars series: whichever the source had."""
 
@@ -50,7 +60,7 @@ class Text:
     @classmethod
     def unspelled(cls, keys: Keys) -> Text:
         """Good only for telling its values apart."""
-        text = cls(cast(Any, range(len(keys))))
+        text = cls(cast(Any, _Unspelled(len(keys))))
         text.keys, text.missing = keys, keys[:, 1] == 0
         return text
 

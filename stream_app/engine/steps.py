@@ -141,18 +141,20 @@ class SeriesRunner:
             records, order = np.stack([some for some, _ in located]), work.in_order
         route = Route(self.label, order, records.reshape(len(located), -1), _NO_PAIRS)
         keys = owners = [work.keys(fields) for fields in self._lookups]
-        if self.label & 1:
+        if of_pairs := self.label & 1:
             keys = [compound_keys([some, keys_of(work.batch[self._identity.of])]) for some in owners]
-        old = [self.old.take(some) for some in keys] if self.old and self.old.remains else []
-        if self.label & 1:
+        old = self.old if self.old and self.old.remains else None
+        taken = list(map(old.take, keys)) if old else []
+        if of_pairs:
             times = np.full(route.records.shape, np.nan)
             times[0] = new_times
-            for lookup, (rows, _, newest) in enumerate(old):
+            for lookup, (rows, _, newest) in enumerate(taken):
                 times[lookup, rows] = np.fmax(times[lookup, rows], newest)
             route = route._replace(pairs=np.stack(keys) if len(keys) > 1 else keys[0][None])
             route = route._replace(records=pair_records(self.cache, self.table, route, owners, times))
-        for lookup, (rows, stored, _) in enumerate(old if self.old else ()):
-            self.old.put(route.records[lookup, rows], stored)  # type: ignore[union-attr]
+        if old:
+            for targets, (rows, stored, _) in zip(route.records, taken, strict=True):
+                old.put(targets[rows], stored)
         return route
 
     def _values(self, batch: Columns, recorded: Flags, keys: Keys, dictionary: Dictionary) -> Numbers:
