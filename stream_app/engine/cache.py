@@ -30,7 +30,7 @@ from stream_app.errors import HithertoError
 
 MAX_BYTES = 24 << 30
 _MAX_WORDS = 1 << 32  # a bucket holds 32 bits of an address
-_SMALL_WORDS = 1 << 20
+_SMALL_WORDS, _USUAL_WORDS = 1 << 20, 1 << 26
 SHARE = 8  # one part in this many is kept free for what arrives between two checkpoints
 
 
@@ -59,7 +59,9 @@ class Cache:
         """Each key's record, which is empty for a new key; 0 for a missing one."""
         self.reserve(len(keys) * (records.SECTIONS + table.room))
         arena, buckets = self.memory
-        self.memory = Memory(arena, with_buckets(buckets, int(arena[RECORDS]) + len(keys)))
+        self.memory = Memory(
+            arena, with_buckets(buckets, int(arena[RECORDS]) + len(keys), bool(self._limit_bytes))
+        )
         found, first = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
         if count := records.locate(self.memory, *table, keys, found, first):
             self._touched(table, keys, found, first[:count])
@@ -81,7 +83,7 @@ class Cache:
         size = len(arena) + lacking * CHUNK_WORDS
         if size > _MAX_WORDS:
             raise HithertoError("the history in use at one time would pass 32 GB; use more shards")
-        whole = min(self._limit_bytes // 8 * 5 // 4, 64 * size) if size > _SMALL_WORDS else 0
+        whole = min(self._limit_bytes // 8 * 5 // 4 or _USUAL_WORDS, 64 * size) if size > _SMALL_WORDS else 0
         size = max(size * (4 if size < 8 * _SMALL_WORDS else 2), whole)
         added = (min(size, _MAX_WORDS) - len(arena)) // CHUNK_WORDS
         grown, top = np.zeros(len(arena) + added * CHUNK_WORDS), int(arena[TOP])

@@ -9,15 +9,15 @@ from stream_app.batch.keys import Keys
 
 LOW_HALF = uint64(0xFFFFFFFF)
 HALF = uint64(32)
-_LARGE = 1 << 18  # keys; a smaller table grows in longer steps
+_LARGE = 1 << 21  # keys; a smaller table grows in longer steps
 AHEAD = 16  # rows between asking memory for a bucket and reading it
 
 
-def with_buckets(buckets: NDArray[np.uint64], keys: int) -> NDArray[np.uint64]:
+def with_buckets(buckets: NDArray[np.uint64], keys: int, frugal: bool) -> NDArray[np.uint64]:
     """The table, or a larger one if it would be too full. A bucket is 32 bits of a hash and 32 of a value."""
     if 5 * keys <= 3 * len(buckets):
         return buckets
-    grown = np.zeros(1 << (keys * (4 if keys < _LARGE else 2)).bit_length(), uint64)
+    grown = np.zeros(1 << (keys * (2 if frugal or keys > _LARGE else 4)).bit_length(), uint64)
     _rehash(buckets, grown)
     return grown
 

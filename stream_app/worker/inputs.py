@@ -19,7 +19,8 @@ from stream_app.protocol.records import Named, Offsets
 from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
 from stream_app.worker.merge import merge
 
-MAX_BATCH = 8192
+MAX_BATCH, WIDE_BATCH = 16_384, 8192
+WIDE_FEATURES = 32  # from here on, the messages of a whole batch would take tens of megabytes
 DISCOVER_S = 5
 IDENTIFY_S = 1
 _offset = attrgetter("offset")
@@ -192,7 +193,8 @@ class Inputs:
         if live:
             times = [queue.arrivals.events.get(AT, np.empty(0)) for queue in live.values()]
             unread = [queue.skipped or self._reader.lag(source) > 0 for source, queue in live.items()]
-            counts, order = merge(times, unread, MAX_BATCH)
+            wide = len(self._spec.features) >= WIDE_FEATURES
+            counts, order = merge(times, unread, WIDE_BATCH if wide else MAX_BATCH)
             heads = []
             for (source, queue), count in zip(live.items(), counts, strict=True):
                 if count:

@@ -17,7 +17,7 @@ from stream_app.worker.overrides.store import TablePartition
 CHECKPOINT_EVENTS = 250
 BACKLOG_CHECKPOINT_EVENTS = 200_000
 BACKLOG_BATCH = 2000
-CHECKPOINT_BYTES = 24 << 20  # over all shards
+CHECKPOINT_BYTES = 32 << 20  # over all shards
 CHECKPOINT_S = 5
 IDLE_S = 0.2
 

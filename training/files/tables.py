@@ -13,7 +13,7 @@ from stream_app.errors import InputError, nearest
 from stream_app.spec.input import simplified
 from stream_app.values.names import Names
 
-CHUNK_ROWS = 1 << 17
+CHUNK_ROWS = 1 << 16
 MAX_COLUMNS = 10_000
 
 # A list holds values of more than one type, as JSON and pandas allow.
