@@ -8,7 +8,8 @@ import pytest
 from stream_app.errors import InputError
 from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.topics import UNCLEAN, Topic, checked_settings, ensure_topics
-from tests.kafka.fault_run import BROKER_SETTINGS, FAULTS, KILLS, fault_run, passed, schedule
+from tests.kafka.fault_run import BROKER_SETTINGS, fault_run, passed, schedule
+from tests.kafka.faults import FAULTS, KILLS
 from tests.kafka.links import LinkedCluster
 from tests.kafka.workers import create_topic, partitions_of
 
