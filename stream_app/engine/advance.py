@@ -13,7 +13,7 @@ from stream_app.batch.jit import int64, kernel, prefetch, seldom, subroutine
 from stream_app.batch.keys import Keys
 from stream_app.engine.arena import ENTRIES, ROOT, SPARE_CHUNKS, STEP_CHUNKS, Addresses, Memory, whole
 from stream_app.engine.records import current
-from stream_app.engine.sections import Name, Place, add, find
+from stream_app.engine.sections import SectionName, SectionPlace, add, find
 from stream_app.engine.summary import (
     COUNT,
     FIRST_TIME,
@@ -112,9 +112,9 @@ def advance(
         if visit + 2 * _AHEAD < len(order):
             _look_ahead(arena, events, route, visit)
 
-        window, place = 0, Place(int64(0), int64(0))
+        window, place = 0, SectionPlace(int64(0), int64(0))
         for lookup in range(len(records) - 1, -1, -1):  # the last is the one that the row is recorded under
-            place = Place(records[uint64(lookup), uint64(row)], int64(0))
+            place = SectionPlace(records[uint64(lookup), uint64(row)], int64(0))
             if place.record:
                 place = find(arena, current(arena, place.record), name_of(route, lookup, row))
             line = timeline(arena, place.section)
@@ -167,11 +167,11 @@ def advance(
 
 
 @subroutine
-def name_of(route: Route, lookup: int, row: int) -> Name:
+def name_of(route: Route, lookup: int, row: int) -> SectionName:
     if not route.label & 1:
-        return Name(route.label, int64(0), int64(0))
+        return SectionName(route.label, int64(0), int64(0))
     pair = route.pairs[uint64(lookup), uint64(row)]
-    return Name(route.label, int64(pair[0]), int64(pair[1]))
+    return SectionName(route.label, int64(pair[0]), int64(pair[1]))
 
 
 @subroutine

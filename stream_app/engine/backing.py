@@ -19,7 +19,7 @@ from stream_app.engine.arena import (
 )
 from stream_app.engine.arena import PAGE as PAGE_NUMBER
 from stream_app.engine.bloom import BloomFilter
-from stream_app.engine.cache import SHARE, Cache, Table
+from stream_app.engine.cache import SHARE, Cache, KeyTable
 from stream_app.engine.records import FIELD, STATE
 from stream_app.engine.saving import HEADER, LOW_HALF, NAME, RECORD, TABLE, WHERE, Changed, Nodes
 from stream_app.engine.store import PAGE, PAGE_COUNT, RECORD_PREFIX, Store, leading, names_of
@@ -115,7 +115,7 @@ class BackedCache(Cache):
             if pages.taken:
                 pages.taken(names)
 
-    def _touched(self, table: Table, keys: Keys, found: Addresses, first: Addresses) -> None:
+    def _touched(self, table: KeyTable, keys: Keys, found: Addresses, first: Addresses) -> None:
         self._unsaved.append(touched := found[np.maximum(first, ~first)])
         words = (self.memory.arena.view(np.int64)[touched + STATE] & FIELD).sum()
         self.unsaved_bytes += 8 * int(words) + _BYTES_PER_CHANGE * len(touched)

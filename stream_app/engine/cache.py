@@ -34,7 +34,7 @@ _SMALL_WORDS, _USUAL_WORDS = 1 << 20, 1 << 26
 SHARE = 8  # one part in this many is kept free for what arrives between two checkpoints
 
 
-class Table(NamedTuple):
+class KeyTable(NamedTuple):
     """The records of keys that are made of the same fields."""
 
     number: int
@@ -50,12 +50,12 @@ class Cache:
 
     @property
     def nbytes(self) -> int:
-        """Nodes that are free count only beyond a share, since they make room for nodes alone."""
+        """With room for the hash table to double. Free nodes suit only nodes, so most of them count."""
         arena, buckets = self.memory
         reusable = min(8 * NODE_WORDS * int(arena[SPARE_NODES]), self._limit_bytes // SHARE // 2)
-        return 8 * (len(arena) - CHUNK_WORDS * int(arena[SPARE_CHUNKS])) + buckets.nbytes - reusable
+        return 8 * (len(arena) - CHUNK_WORDS * int(arena[SPARE_CHUNKS])) + 2 * buckets.nbytes - reusable
 
-    def locate(self, table: Table, keys: Keys) -> Addresses:
+    def locate(self, table: KeyTable, keys: Keys) -> Addresses:
         """Each key's record, which is empty for a new key; 0 for a missing one."""
         self.reserve(len(keys) * (records.SECTIONS + table.room))
         arena, buckets = self.memory
@@ -96,7 +96,7 @@ class Cache:
         if 8 * self.memory.arena[VACATED] > max(self.nbytes / 3, 8 * _SMALL_WORDS):
             self._evict(0)
 
-    def _touched(self, table: Table, keys: Keys, found: Addresses, first: Addresses) -> None:
+    def _touched(self, table: KeyTable, keys: Keys, found: Addresses, first: Addresses) -> None:
         """Told of the rows that were the first to touch a record, as `records.locate` lists them."""
 
     def _evicted(self, keys: Keys) -> None:

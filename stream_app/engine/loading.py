@@ -41,8 +41,8 @@ from stream_app.engine.sections import (
     MAX_SERIES,
     TREE,
     TRIMMED,
-    Name,
-    Place,
+    SectionName,
+    SectionPlace,
     add,
     after,
     body,
@@ -164,8 +164,8 @@ def load_records(
         record = with_room(memory, current(arena, records[number]), end - section)
         while section < end:
             tag, start, stop = bits(words, section), body(words, section), after(words, section)
-            name = Name(tag >> LABEL_AT, bits(words, section + 1), bits(words, section + 2))
-            place = find(arena, record, name) if adding else Place(record, int64(0))
+            name = SectionName(tag >> LABEL_AT, bits(words, section + 1), bits(words, section + 2))
+            place = find(arena, record, name) if adding else SectionPlace(record, int64(0))
             if not place.section:
                 place = add(memory, record, name, is_pair(tag) == 1 or not adding)
             place = rewrite(memory, place, tag & KIND, TRUNK_WORDS if tag & KIND == TREE else stop - start)

@@ -15,7 +15,7 @@ from stream_app.batch.keys import Keys
 from stream_app.batch.packed import Run
 from stream_app.engine.arena import BRANCH_WORDS, EVENT_WORDS, FOLDED, HEIGHT, NEWEST, ROOT, Addresses
 from stream_app.engine.backing import BackedCache, Pages, whole_number
-from stream_app.engine.cache import Table
+from stream_app.engine.cache import KeyTable
 from stream_app.engine.loading import BAD_CONTENTS, BAD_LENGTH, FLAWS
 from stream_app.engine.sections import EVENTS, LABEL_AT, TREE, TRIMMED
 from stream_app.engine.store import leading, names_of
@@ -31,7 +31,7 @@ class OldSeries:
     """What the store still holds of one series in format 1."""
 
     def __init__(
-        self, cache: BackedCache, position: int, label: int, table: Table, retention: Retention
+        self, cache: BackedCache, position: int, label: int, table: KeyTable, retention: Retention
     ) -> None:
         """`position` is the series' place in its Plan, which was its number."""
         self._cache, self._label, self._table, self._retention = cache, label, table, retention

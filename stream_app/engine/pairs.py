@@ -15,16 +15,28 @@ from stream_app.batch.jit import int64, kernel, prefetch, subroutine
 from stream_app.batch.keys import Keys, compound_keys
 from stream_app.engine.advance import Route, name_of
 from stream_app.engine.arena import EVENT_WORDS, SPARE_CHUNKS, STEP_CHUNKS, Addresses, Memory, bits
-from stream_app.engine.cache import Cache, Table
+from stream_app.engine.cache import Cache, KeyTable
 from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import CHANGED, SECTIONS, current, mark, used
-from stream_app.engine.sections import EVENTS, MAX_PAIRS, PAIR_WORDS, Name, add, after, body, find, is_pair
+from stream_app.engine.sections import (
+    EVENTS,
+    MAX_PAIRS,
+    PAIR_WORDS,
+    SectionName,
+    add,
+    after,
+    body,
+    find,
+    is_pair,
+)
 from stream_app.engine.timelines import rewrite
 
 PAIR_ROOM = 1 + PAIR_WORDS + EVENT_WORDS
 
 
-def pair_records(cache: Cache, table: Table, route: Route, owners: list[Keys], times: Numbers) -> Addresses:
+def pair_records(
+    cache: Cache, table: KeyTable, route: Route, owners: list[Keys], times: Numbers
+) -> Addresses:
     """From the route to the owners' records, the records of the pairs.
 
     `times` is [lookup, row], and holds the time of what will be recorded there, or NaN.
@@ -35,7 +47,7 @@ def pair_records(cache: Cache, table: Table, route: Route, owners: list[Keys], t
         if len(rows := np.flatnonzero(apart[lookup])):
             own = compound_keys([keys.take(rows, axis=0)] * 2)
             own[:, 1] = route.pairs[lookup, :, 1].take(rows)
-            records[lookup, rows] = cache.locate(Table(table.number, PAIR_ROOM), own)
+            records[lookup, rows] = cache.locate(KeyTable(table.number, PAIR_ROOM), own)
     return records
 
 
@@ -57,7 +69,7 @@ def _place(memory: Memory, route: Route, times: Numbers, apart: NDArray[np.bool_
             records[lookup, row] = record = current(arena, records[lookup, row])
             if find(arena, record, name).section:
                 continue
-            plain = Name(route.label - 1, int64(0), int64(0))
+            plain = SectionName(route.label - 1, int64(0), int64(0))
             notice = find(arena, record, plain)
             if notice.section:
                 apart[lookup, row] = True

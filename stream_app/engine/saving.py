@@ -33,7 +33,7 @@ from stream_app.engine.arena import (
 )
 from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import CHANGED, FIELD, KEY, SECTIONS, STATE, TABLE_AT, TOUCHED, current, used
-from stream_app.engine.sections import KIND, LABEL_AT, LENGTH, TREE, Place, after, body, shift
+from stream_app.engine.sections import KIND, LABEL_AT, LENGTH, TREE, SectionPlace, after, body, shift
 from stream_app.engine.timelines import can_shrink, newest, retire, timeline
 
 HOUR_US, NEVER, LOW_HALF = 3600e6, 2**31 - 1, 2**32 - 1
@@ -68,7 +68,7 @@ def tidy(memory: Memory, lifetimes: Numbers, clock: float, touched: Changed, sta
             lifetime = lifetimes[bits(arena, record + offset) >> LABEL_AT + 1]
             expires, line = lifetime[EXPIRES] > 0, timeline(arena, record + offset)
             if -math.inf < newest(arena, line) < clock - lifetime[IDLE_US]:
-                place = Place(record, record + offset)
+                place = SectionPlace(record, record + offset)
                 record = retire(memory, place, expires, int(lifetime[DETAIL])).record
                 line = timeline(arena, record + offset)
             length, latest = bits(arena, record + offset) & LENGTH, newest(arena, line)

@@ -22,7 +22,7 @@ PAIR_WORDS = 2
 MAX_SERIES, MAX_PAIRS = 64, 32
 
 
-class Name(NamedTuple):
+class SectionName(NamedTuple):
     """Which of a record's timelines is meant."""
 
     label: int  # twice the number of its series, plus one for a pair's
@@ -30,7 +30,7 @@ class Name(NamedTuple):
     high: int
 
 
-class Place(NamedTuple):
+class SectionPlace(NamedTuple):
     record: int
     section: int  # 0 if the record has none of that name
 
@@ -56,13 +56,13 @@ def set_kind(arena: Numbers, section: int, kind: int) -> None:
 
 
 @subroutine
-def find(arena: Numbers, record: int, name: Name) -> Place:
+def find(arena: Numbers, record: int, name: SectionName) -> SectionPlace:
     section, end = record + SECTIONS, record + used(arena, record)
     while section < end:
         tag = bits(arena, section)
         if not name.label & 1:
             if tag >> LABEL_AT == name.label:
-                return Place(record, section)
+                return SectionPlace(record, section)
             if is_pair(tag):
                 break
         elif (
@@ -70,13 +70,13 @@ def find(arena: Numbers, record: int, name: Name) -> Place:
             and bits(arena, section + 1) == name.low
             and bits(arena, section + 2) == name.high
         ):
-            return Place(record, section)
+            return SectionPlace(record, section)
         section += tag & LENGTH
-    return Place(record, int64(0))
+    return SectionPlace(record, int64(0))
 
 
 @subroutine
-def add(memory: Memory, record: int, name: Name, last: bool) -> Place:
+def add(memory: Memory, record: int, name: SectionName, last: bool) -> SectionPlace:
     """A section with no events, as the record's last or its first."""
     arena, words = memory.arena, 1 + PAIR_WORDS * (name.label & 1)
     offset = used(arena, record) if last else SECTIONS
@@ -85,16 +85,16 @@ def add(memory: Memory, record: int, name: Name, last: bool) -> Place:
     if name.label & 1:
         set_bits(arena, record + offset + 1, name.low)
         set_bits(arena, record + offset + 2, name.high)
-    return Place(record, record + offset)
+    return SectionPlace(record, record + offset)
 
 
 @subroutine
-def resize(memory: Memory, place: Place, at: int, words: int) -> Place:
+def resize(memory: Memory, place: SectionPlace, at: int, words: int) -> SectionPlace:
     """Open a gap of that many words at an address in a section, or remove them if the number is negative."""
     record = shift(memory, place.record, at - place.record, words)
     section = place.section + record - place.record
     set_bits(memory.arena, section, bits(memory.arena, section) + words)
-    return Place(record, section)
+    return SectionPlace(record, section)
 
 
 @subroutine

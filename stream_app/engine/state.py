@@ -8,7 +8,7 @@ from stream_app.batch.columns import TRANSACTION, Numbers
 from stream_app.batch.packed import Run, run_of
 from stream_app.engine.arena import EVENT_WORDS
 from stream_app.engine.backing import BackedCache
-from stream_app.engine.cache import SHARE, Cache, Table
+from stream_app.engine.cache import SHARE, Cache, KeyTable
 from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.migration import OldSeries
 from stream_app.engine.plan import Fields, Plan
@@ -51,14 +51,14 @@ class State:
             number, table = numbers[series.digest(spec)]
             lane = lanes[() if store or series.identity.by in worded else series.identity.by]
             cache = self._backed or (lane[0].cache if lane else Cache())
-            lane.append(SeriesRunner(series, spec, number, Table(table, room[table]), cache))
+            lane.append(SeriesRunner(series, spec, number, KeyTable(table, room[table]), cache))
         self.lanes = list(lanes.values()) or [[]]
         self._caches = [lane[0].cache for lane in lanes.values()] if not self._backed else [self._backed]
 
         self._sweeps: list[Sweep] = []
         self._old: list[OldSeries] = []
         if backed := self._backed:
-            idle_us = defaultdict[Table, float](float)
+            idle_us = defaultdict[KeyTable, float](float)
             for position, step in enumerate(self.lanes[0]):
                 idle_us[step.table] = max(idle_us[step.table], step.retention.idle_us)
                 step.old = OldSeries(backed, position, step.label, step.table, step.retention)

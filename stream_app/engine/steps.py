@@ -18,7 +18,7 @@ from stream_app.batch.columns import (
 from stream_app.batch.keys import Keys, compound_keys
 from stream_app.engine.advance import BEHIND, FORGOTTEN, Reads, Results, Route, SeriesInput, advance
 from stream_app.engine.arena import RECORDS, TOP, Addresses
-from stream_app.engine.cache import Cache, Table
+from stream_app.engine.cache import Cache, KeyTable
 from stream_app.engine.clock import CLOCK, PUNCTUAL, SETTLED
 from stream_app.engine.dictionary import Dictionary
 from stream_app.engine.migration import OldSeries
@@ -51,7 +51,7 @@ class SharedWork:
         self._shard, self._shards = shard, shards
         self._keys: dict[Fields, Keys] = {}
         self._rows: dict[int, Flags] = {}
-        self._records: dict[tuple[Table, Fields], tuple[Addresses, Addresses]] = {}
+        self._records: dict[tuple[KeyTable, Fields], tuple[Addresses, Addresses]] = {}
         self.in_order = np.arange(len(batch[AT]))
 
     def rows_of(self, stream: int) -> Flags:
@@ -68,7 +68,7 @@ class SharedWork:
             self._keys[fields] = keys
         return self._keys[fields]
 
-    def records(self, cache: Cache, table: Table, fields: Fields) -> tuple[Addresses, Addresses]:
+    def records(self, cache: Cache, table: KeyTable, fields: Fields) -> tuple[Addresses, Addresses]:
         """Each row's record, found once for all series; and a quick order for one that reads no others."""
         if (table, fields) not in self._records:
             before = cache.memory.arena[RECORDS]
@@ -82,7 +82,7 @@ class SharedWork:
 class SeriesRunner:
     """Runs one series on a batch."""
 
-    def __init__(self, series: Series, spec: Spec, number: int, table: Table, cache: Cache) -> None:
+    def __init__(self, series: Series, spec: Spec, number: int, table: KeyTable, cache: Cache) -> None:
         self.retention, self.label = series.retention(spec), 2 * number + series.of_pairs
         self.table, self.cache = table, cache
         self.old: OldSeries | None = None

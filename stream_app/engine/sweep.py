@@ -8,7 +8,7 @@ import numpy as np
 from stream_app.batch.keys import Keys
 from stream_app.batch.packed import Run
 from stream_app.engine.backing import BackedCache, table_prefix
-from stream_app.engine.cache import Table
+from stream_app.engine.cache import KeyTable
 from stream_app.engine.loading import BAD_LENGTH, FLAWS
 from stream_app.engine.saving import HOUR_US
 from stream_app.engine.store import SWEPT, Store, leading
@@ -43,7 +43,7 @@ class Scan:
 class Sweep:
     """Touches the records of a table that are due, so that the checkpoint retires their timelines."""
 
-    def __init__(self, cache: BackedCache, table: Table, idle_us: float) -> None:
+    def __init__(self, cache: BackedCache, table: KeyTable, idle_us: float) -> None:
         self._cache, self._table, self._name = cache, table, SWEPT + table.number.to_bytes(2)
         stored = leading(cache.store, self._name)
         self._stored = _TIME.pack(-inf) if stored is None else stored

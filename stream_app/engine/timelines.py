@@ -27,7 +27,17 @@ from stream_app.engine.arena import (
     whole,
 )
 from stream_app.engine.records import CHANGED, mark
-from stream_app.engine.sections import EVENTS, KIND, TREE, TRIMMED, Place, after, body, resize, set_kind
+from stream_app.engine.sections import (
+    EVENTS,
+    KIND,
+    TREE,
+    TRIMMED,
+    SectionPlace,
+    after,
+    body,
+    resize,
+    set_kind,
+)
 from stream_app.engine.summary import (
     LAST_TIME,
     NOTHING,
@@ -95,7 +105,9 @@ def begin_walk(
 
 
 @subroutine
-def add_event(memory: Memory, place: Place, time: float, value: float, horizon: float, detail: int) -> Place:
+def add_event(
+    memory: Memory, place: SectionPlace, time: float, value: float, horizon: float, detail: int
+) -> SectionPlace:
     """Now and then, this also folds the events from before the horizon."""
     arena, line = memory.arena, timeline(memory.arena, place.section)
     words = line.stop - line.start
@@ -122,7 +134,7 @@ def can_shrink(line: Timeline, expires: bool) -> bool:
 
 
 @seldom
-def retire(memory: Memory, place: Place, expires: bool, detail: int) -> Place:
+def retire(memory: Memory, place: SectionPlace, expires: bool, detail: int) -> SectionPlace:
     """Empty or fold an idle timeline. It happens before any use, so a sweep changes no result."""
     line = timeline(memory.arena, place.section)
     if line.trunk or (not expires and can_shrink(line, expires)):
@@ -131,7 +143,7 @@ def retire(memory: Memory, place: Place, expires: bool, detail: int) -> Place:
 
 
 @seldom
-def _trim(memory: Memory, place: Place, horizon: float, detail: int) -> Place:
+def _trim(memory: Memory, place: SectionPlace, horizon: float, detail: int) -> SectionPlace:
     arena, line = memory.arena, timeline(memory.arena, place.section)
     if line.trunk:
         tree.trim(arena, line.trunk, horizon, detail)
@@ -157,7 +169,7 @@ def _trim(memory: Memory, place: Place, horizon: float, detail: int) -> Place:
 
 
 @seldom
-def _plant(memory: Memory, place: Place) -> Place:
+def _plant(memory: Memory, place: SectionPlace) -> SectionPlace:
     """Move a leaf's worth of events into a tree."""
     arena, line = memory.arena, timeline(memory.arena, place.section)
     folded, leaf = load(arena, line.folded), new_node(arena)
@@ -172,7 +184,7 @@ def _plant(memory: Memory, place: Place) -> Place:
 
 
 @subroutine
-def rewrite(memory: Memory, place: Place, kind: int, words: int) -> Place:
+def rewrite(memory: Memory, place: SectionPlace, kind: int, words: int) -> SectionPlace:
     """Give a section a body of this kind and length, which the caller fills."""
     start = body(memory.arena, place.section)
     set_kind(memory.arena, place.section, kind)

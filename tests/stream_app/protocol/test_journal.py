@@ -39,7 +39,7 @@ def test_a_record_from_another_producer_is_refused():
 
 
 def test_an_unknown_format_version_is_refused():
-    with pytest.raises(InputError, match="format version 2"):
-        load(b"\x02" + dump(SMALL)[1:], ShardPart)
+    with pytest.raises(InputError, match="format version 3"):
+        load(b"\x03" + dump(SMALL)[1:], ShardPart)
     with pytest.raises(InputError, match="unreadable"):
         load(dump(SMALL)[:-3], ShardPart)
