@@ -1,5 +1,6 @@
 """The `hitherto` command."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -15,6 +16,7 @@ PANELS = {
     "Files": ["init", "replay", "train", "audit", "score", "revise"],
     "Kafka": ["worker", "send", "backfill", "deploy", "status", "verify", "resume", "monitor"],
 }
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LINKS = "tcp://", "udp://", "sctp://"
 
 
@@ -40,7 +42,17 @@ def _ignore_service_links() -> None:
             del os.environ[name]
 
 
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's arrays back to the system, which must then clear them again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # its idle threads would spin through the start
+    if sys.argv[1:2] != ["worker"]:
+        _keep_freed_memory()
     gc.set_threshold(50_000)  # imports and batches make many objects, and few cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that partial files are removed
     try:

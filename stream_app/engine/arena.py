@@ -2,7 +2,8 @@
 
 chunk   NEXT chunk, how far it is FILLED, then records end to end; or else nodes, which all have one size
 node    USED words, PAGE number in the store, DIRTY flag, then entries sorted by time
-entry   in a leaf, (time, value); in a branch, the summary of a child and then its address
+entry   in a leaf, (time, value); in a branch, the summary of a child and then its address, or else minus
+        the page number of a leaf that only the store holds
 trunk   NEWEST, HEIGHT, a summary of the FOLDED (trimmed) events, ROOT; it lies inside a record
 
 Chunks of records form a queue. New records go to its open end, and memory is won back from its oldest.
@@ -28,6 +29,7 @@ ROOT = FOLDED + SUMMARY_WORDS
 TRUNK_WORDS = ROOT + 1
 
 USED, PAGE, DIRTY, ENTRIES = range(4)
+IN_USE = -1.0  # as DIRTY: it is saved, and the next eviction passes over it
 EVENT_WORDS, CHILD_WORDS = 2, SUMMARY_WORDS + 1
 CHILD = SUMMARY_WORDS
 LEAF_WORDS, BRANCH_WORDS = 64 * EVENT_WORDS, 16 * CHILD_WORDS
@@ -140,9 +142,16 @@ def free_node(arena: Numbers, node: int) -> None:
 
 
 @subroutine
-def delete_node(arena: Numbers, node: int) -> None:
-    """A node that the store holds stays on a list until its page has been deleted."""
-    if arena[node + PAGE]:
-        arena[node], arena[DELETED] = arena[DELETED], node
-    else:
-        free_node(arena, node)
+def delete_node(arena: Numbers, child: int) -> None:
+    """Given a branch's CHILD. Its page is listed for deletion, in nodes whose PAGE links them."""
+    page = -child
+    if child > 0:
+        page = whole(arena, child + PAGE)
+        free_node(arena, child)
+    if page:
+        head = int(arena[DELETED])
+        if not head or arena[head + USED] == BRANCH_WORDS:
+            head = new_node(arena)
+            arena[head + PAGE], arena[DELETED] = arena[DELETED], head
+        arena[head + ENTRIES + whole(arena, head + USED)] = page
+        arena[head + USED] += 1

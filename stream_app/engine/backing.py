@@ -1,19 +1,18 @@
 """A write-back cache over the store: records are read when they are missed, and saved at checkpoints."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_app.batch.columns import Numbers
 from stream_app.batch.keys import Keys
 from stream_app.batch.packed import Items, Packed, Run, end_to_end
-from stream_app.engine import loading, saving
+from stream_app.engine import leaves, loading, saving
 from stream_app.engine.arena import (
     CHILD_WORDS,
     LAST_PAGE,
     NODE_WORDS,
-    SPARE_NODES,
     USED,
     Addresses,
 )
@@ -21,7 +20,7 @@ from stream_app.engine.arena import PAGE as PAGE_NUMBER
 from stream_app.engine.bloom import BloomFilter
 from stream_app.engine.cache import SHARE, Cache, KeyTable
 from stream_app.engine.records import FIELD, STATE
-from stream_app.engine.saving import HEADER, LOW_HALF, NAME, RECORD, TABLE, WHERE, Changed, Nodes
+from stream_app.engine.saving import HEADER, LEVEL, NAME, RECORD, STORED_LENGTH, TABLE, WHERE, Changed, Nodes
 from stream_app.engine.store import PAGE, PAGE_COUNT, RECORD_PREFIX, Store, leading, names_of
 from stream_app.engine.timelines import Retention
 from stream_app.errors import StateDamaged
@@ -39,10 +38,12 @@ class Pages(NamedTuple):
 
 
 class BackedCache(Cache):
-    def __init__(self, store: Store, retentions: Sequence[Retention], limit_bytes: int) -> None:
-        """`retentions` are in the order of the series' numbers."""
+    def __init__(
+        self, store: Store, retentions: Sequence[Retention], limit_bytes: int, other_bytes: Callable[[], int]
+    ) -> None:
+        """`retentions` are in the order of the series' numbers. `other_bytes` count towards the limit."""
         super().__init__(limit_bytes)
-        self.store = store
+        self.store, self._other_bytes = store, other_bytes
         lifetimes = [(each.idle_us, each.expires, each.detail) for each in retentions]
         self._lifetimes = np.array(lifetimes, np.float64).reshape(-1, 3)
         self._page_count = leading(store, PAGE_COUNT, RECORD_PREFIX, PAGE)
@@ -50,13 +51,13 @@ class BackedCache(Cache):
         # If the store began empty, this knows every key that it holds and the cache does not.
         self._gone = None if self._page_count else BloomFilter(self._limit_bytes // 8 // SHARE // 2)
         self._unsaved: list[Addresses] = []
+        self._wanted = np.zeros((_PIECE_PAGES, 2), np.int64)
         self.unsaved_bytes = 0  # about what the records of the next checkpoint take on their way
         self._saved, self._least_bytes = False, 0
-        self.other_bytes = 0  # which count towards the limit too
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self.other_bytes + (self._gone.nbytes if self._gone else 0)
+        return super().nbytes + self._other_bytes() + (self._gone.nbytes if self._gone else 0)
 
     @property
     def unsaved(self) -> int:
@@ -66,15 +67,16 @@ class BackedCache(Cache):
     def full(self) -> bool:
         """Whether it needs a checkpoint, after which it can evict."""
         step = self._limit_bytes // SHARE
-        return not self._saved and self.nbytes > max(self._limit_bytes - step // 2, self._least_bytes + step)
+        grown = self._held_bytes() > self._least_bytes + step
+        return not self._saved and grown and self.nbytes > self._limit_bytes - step // 2
 
     def settle(self) -> None:
         if self._saved:
-            if 8 * NODE_WORDS * self.memory.arena[SPARE_NODES] > max(self._limit_bytes / 2, 1 << 24):
+            if self._free_node_bytes > max(self._limit_bytes / 2, 1 << 24):
                 self._clear()  # the long timelines have gone, and their memory suits nothing else
                 self._gone = None
             self._evict(self._limit_bytes - self._limit_bytes // SHARE * 3 // 2)
-            self._saved, self._least_bytes = False, self.nbytes
+            self._saved, self._least_bytes = False, self._held_bytes()
 
     def changes(self, clock: float) -> Iterator[Run]:
         """In pieces. All must be in the store before the cache is used again."""
@@ -94,13 +96,38 @@ class BackedCache(Cache):
             yield [PAGE_COUNT], [page_count]
 
     def load(self, records: Addresses, stored: Items, pages: Pages) -> None:
-        """Read records that the store had, and then their trees, one level at a time."""
+        """Read records that the store had, and then their trees' branches, one level at a time."""
         words, ends, present = _words(stored)
         self.unsaved_bytes += words.nbytes
         _require(loading.flaw_in_records(words, ends, len(self._lifetimes), pages.last))
-        wanted, adding, read = _list_for(words), pages.taken is not None, set[bytes]()
+        wanted, adding = _list_for(words), pages.taken is not None
         self.run(loading.load_records, len(ends), records[present], words, ends, adding, wanted)
-        while len(targets := wanted[: wanted[-1, WHERE]]):
+        self._load_pages(wanted[: wanted[-1, WHERE]], pages)
+        if wanted[-1, LEVEL] and not adding:
+            wanted[-1] = 0
+            leaves.newest_of_records(self.memory.arena, records[present], wanted)
+            self._load_leaves(wanted)
+
+    def fetch_leaves(self, rows: int, *arguments: Any) -> None:
+        done = 0
+        while done < rows:
+            done = leaves.needed_by_rows(self.memory.arena, *arguments, self._wanted, done)  # type: ignore[call-arg]
+            self._load_leaves(self._wanted)
+
+    def _held_bytes(self) -> int:
+        """Without any free node."""
+        return self.nbytes - max(self._free_node_bytes - self._limit_bytes // SHARE // 2, 0)
+
+    def _load_leaves(self, wanted: Nodes) -> None:
+        if count := wanted[-1, WHERE]:
+            targets, wanted[-1] = np.zeros_like(wanted[: len(places := np.unique(wanted[:count, WHERE]))]), 0
+            targets[:, WHERE] = places
+            self.memory.arena[places] *= -1
+            self._load_pages(targets, Pages(PAGE, self.memory.arena[LAST_PAGE]))
+
+    def _load_pages(self, targets: Nodes, pages: Pages) -> None:
+        adding, read = pages.taken is not None, set[bytes]()
+        while len(targets):
             names = _page_names(pages.prefix, self.memory.arena[targets[:, WHERE]]).tolist()
             before = len(read)
             read.update(names)
@@ -112,6 +139,7 @@ class BackedCache(Cache):
             _require(loading.flaw_in_pages(self.memory.arena, targets, words, ends, pages.last))
             self.reserve(NODE_WORDS * len(targets))
             loading.load_pages(self.memory.arena, targets, words, ends, adding, wanted := _list_for(words))
+            targets = wanted[: wanted[-1, WHERE]]
             if pages.taken:
                 pages.taken(names)
 
@@ -133,7 +161,7 @@ class BackedCache(Cache):
             self._gone.add(keys)
 
     def _records(self, changed: Changed) -> Iterator[Run]:
-        arena, sizes = self.memory.arena, changed[:, HEADER] & LOW_HALF
+        arena, sizes = self.memory.arena, changed[:, HEADER] & STORED_LENGTH
         below = _list_for(words := np.empty(sizes.sum()))
         nodes = below[: saving.write_records(arena, changed, words, below)]
         names = names_of(table_prefix(0), changed[:, NAME:])

@@ -42,7 +42,7 @@ class KeyTable(NamedTuple):
 
 
 class Cache:
-    """By itself it keeps every record. A subclass with a store may `evict` those that it has saved."""
+    """By itself it keeps every record. A subclass with a store may evict those that it has saved."""
 
     def __init__(self, limit_bytes: int = 0) -> None:
         self._limit_bytes = min(limit_bytes, MAX_BYTES)
@@ -52,8 +52,12 @@ class Cache:
     def nbytes(self) -> int:
         """With room for the hash table to double. Free nodes suit only nodes, so most of them count."""
         arena, buckets = self.memory
-        reusable = min(8 * NODE_WORDS * int(arena[SPARE_NODES]), self._limit_bytes // SHARE // 2)
+        reusable = min(self._free_node_bytes, self._limit_bytes // SHARE // 2)
         return 8 * (len(arena) - CHUNK_WORDS * int(arena[SPARE_CHUNKS])) + 2 * buckets.nbytes - reusable
+
+    @property
+    def _free_node_bytes(self) -> int:
+        return 8 * NODE_WORDS * int(self.memory.arena[SPARE_NODES])
 
     def locate(self, table: KeyTable, keys: Keys) -> Addresses:
         """Each key's record, which is empty for a new key; 0 for a missing one."""
@@ -90,6 +94,9 @@ class Cache:
         grown[:top] = arena[:top]
         grown[SPARE_CHUNKS] += added
         self.memory = Memory(grown, buckets)
+
+    def fetch_leaves(self, rows: int, *arguments: Any) -> None:
+        """Before `advance` gets these arguments. Without a store, every leaf is there."""
 
     def settle(self) -> None:
         """Between batches, when no address is held: close the gaps that records left, if they are many."""

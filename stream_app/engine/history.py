@@ -1,7 +1,7 @@
 """History and reference features for one shard of the keys."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from itertools import chain
@@ -54,6 +54,10 @@ class History:
         """Roughly the memory that `changes` would take."""
         return self._state.unsaved_bytes
 
+    def leave_room(self, store_bytes: int) -> None:
+        """Count what the store needs for its indexes towards the cache's size, up to half of it."""
+        self._state.store_bytes = store_bytes
+
     def advance(self, batch: Columns) -> Columns:
         """One row for each transaction in a batch that a Sequencer has admitted."""
         return self.advance_prepared(self.prepare(batch))
@@ -90,13 +94,12 @@ class History:
         return self._state.changes()
 
     def _run_steps(self, work: SharedWork) -> None:
-        def run(steps: list[SeriesRunner]) -> None:
+        def run(steps: Iterable[SeriesRunner]) -> None:
             for step in steps:
                 step.run(work, self._state.dictionary)
 
-        first, *others = self._state.lanes
-        if length(work.batch) < _THREADED_ROWS or not others:
-            return run([*first, *chain.from_iterable(others)])
+        if length(work.batch) < _THREADED_ROWS or len(self._state.lanes) == 1:
+            return run(chain.from_iterable(self._state.lanes))
         running = [self._threads.submit(run, steps) for steps in self._state.lanes]
         wait(running)
         for future in running:

@@ -13,6 +13,7 @@ from stream_app.engine.arena import (
     EVENT_WORDS,
     FOLDED,
     HEIGHT,
+    IN_USE,
     LEAF_WORDS,
     MAX_HEIGHT,
     NEWEST,
@@ -32,7 +33,7 @@ from stream_app.engine.arena import (
 )
 from stream_app.engine.hashing import AHEAD
 from stream_app.engine.records import CHANGED, STATE, current, with_room
-from stream_app.engine.saving import LEVEL, LOW_HALF, WHERE, Nodes
+from stream_app.engine.saving import LEVEL, STORED_LENGTH, WHERE, Nodes
 from stream_app.engine.sections import (
     EVENTS,
     KIND,
@@ -69,7 +70,7 @@ def flaw_in_records(words: Numbers, ends: Addresses, series: int, last_page: flo
     """The first, as a place in FLAWS."""
     start = int64(0)
     for end in ends:
-        if end - start < 2 or bits(words, start) & LOW_HALF != end - start:
+        if end - start < 2 or bits(words, start) & STORED_LENGTH != end - start:
             return BAD_LENGTH
         section, count, pairs = start + 1, 0, int64(0)
         while section < end:
@@ -152,7 +153,8 @@ def load_records(
 ) -> int:
     """Fill empty records, or be `adding` sections that the store does not have there.
 
-    The pages below their roots are listed in `wanted`, whose last row keeps their count.
+    The pages below their roots are listed in `wanted`, whose last row counts them, and then the trees.
+    Leaves stay in the store unless they are being added.
     """
     arena = memory.arena
     for number in range(done, len(records)):
@@ -173,7 +175,8 @@ def load_records(
             copy(words, start, arena, target, after(arena, place.section) - target)
             if tag & KIND == TREE:
                 height = whole(arena, target + HEIGHT)
-                arena[target + ROOT] = _node(arena, height, words, start + ROOT, stop, wanted)
+                arena[target + ROOT] = _node(arena, height, words, start + ROOT, stop, adding, wanted)
+                wanted[-1, LEVEL] += 1
             section = stop
         if not adding:
             set_bits(arena, record + STATE, bits(arena, record + STATE) & ~CHANGED)
@@ -188,19 +191,28 @@ def load_pages(
     start = int64(0)
     for page in range(len(targets)):
         target = targets[page, WHERE]
-        node = _node(arena, targets[page, LEVEL], words, start, ends[page], wanted)
+        node = _node(arena, targets[page, LEVEL], words, start, ends[page], adding, wanted)
         if not adding:
-            arena[node + PAGE], arena[node + DIRTY] = arena[target], 0.0
+            arena[node + PAGE], arena[node + DIRTY] = arena[target], IN_USE
         arena[target], start = node, ends[page]
 
 
 @subroutine
-def _node(arena: Numbers, height: int, words: Numbers, start: int, end: int, wanted: Nodes) -> int:
+def _node(
+    arena: Numbers, height: int, words: Numbers, start: int, end: int, adding: bool, wanted: Nodes
+) -> int:
     node = new_node(arena)
     arena[node + USED] = end - start
     copy(words, start, arena, node + ENTRIES, end - start)
     for at in range(CHILD, end - start if height else 0, CHILD_WORDS):
-        count = wanted[-1, WHERE]
-        wanted[count, WHERE], wanted[count, LEVEL] = node + ENTRIES + at, height - 1
-        wanted[-1, WHERE] = count + 1
+        if height == 1 and not adding:
+            arena[node + ENTRIES + at] *= -1
+        else:
+            want(wanted, node + ENTRIES + at, height - 1)
     return node
+
+
+@subroutine
+def want(wanted: Nodes, where: int, height: int) -> None:
+    count = wanted[-1, WHERE]
+    wanted[count, WHERE], wanted[count, LEVEL], wanted[-1, WHERE] = where, height, count + 1

@@ -15,13 +15,16 @@ from stream_app.batch.columns import (
     LATE,
     STREAM,
     TRANSACTION,
+    Column,
     Columns,
+    Numbers,
     Text,
     concat,
     keys_of,
     length,
     take,
 )
+from stream_app.batch.jit import kernel
 from stream_app.batch.keys import compound_keys
 from stream_app.engine.clock import CLOCK, PUNCTUAL, SETTLED
 from stream_app.engine.history import History
@@ -80,6 +83,7 @@ class KeyGroup:
         columns = {name: prepared[name] for name in (AT, STREAM, CLOCK, *self._columns)}
         columns |= {name: prepared[name].keys.view(_KEY)[:, 0] for name in self._unspelled}
         columns |= {name: prepared[name] for name in (SETTLED, PUNCTUAL) if name in prepared}
+        columns[STREAM] = _narrowed(columns[STREAM])
         routed, bounds = take(columns, rows), homes.take(cells).searchsorted(np.arange(self._partitions + 1))
         pieces = [take(routed, slice(*ends)) for ends in pairwise(bounds.tolist())]
         return pieces, np.take_along_axis(places, firsts, axis=1)[scored]
@@ -93,15 +97,41 @@ class KeyGroup:
             batch = concat(usual if any(SETTLED in piece or PUNCTUAL in piece for piece in some) else some)
             for name in self._unspelled:
                 batch[name] = Text.unspelled(batch[name].view(np.uint64).reshape(-1, 2))
-            prior = history.advance_prepared(batch)
+            prior = history.advance_prepared(batch | {STREAM: _widened(batch[STREAM])})
+            prior = {name: _narrowed(column) for name, column in prior.items()}
             bounds = np.cumsum([0, *(np.count_nonzero(piece[STREAM] == TRANSACTION) for piece in some)])
             yield from (take(prior, slice(*ends)) for ends in pairwise(bounds.tolist()))
 
     def join(self, answers: Sequence[Columns], places: np.ndarray) -> Columns:
         """One batch's features, from every partition's answer to its piece of that batch."""
         joined, rows = concat(answers), dict(zip(self._lookups, places.T.astype(np.intp), strict=True))
-        prior = {name: joined[name][rows[feature.lookup]] for name, feature in self._features.items()}
-        return prior | {LATE: np.max([joined[LATE][some] for some in rows.values()], axis=0)}
+        prior = {
+            name: _widened(joined[name][rows[feature.lookup]]) for name, feature in self._features.items()
+        }
+        return prior | {LATE: _widened(np.max([joined[LATE][some] for some in rows.values()], axis=0))}
+
+
+def _narrowed(column: Column) -> Column:
+    """Most features are small counts, and writing them to disk takes longer than working them out."""
+    largest = -1 if isinstance(column, Text) else _largest_count(column)
+    return column if largest < 0 else np.asarray(column).astype(np.min_scalar_type(largest))
+
+
+def _widened(column: Column) -> Column:
+    return column if isinstance(column, Text) else column.astype(np.float64, copy=False)
+
+
+@kernel
+def _largest_count(values: Numbers) -> int:
+    """-1 unless each value has the very bits of a 32-bit count."""
+    largest = 0
+    for value in values:
+        if not (
+            0 <= value < 2**32 and np.float64(int(value)).view(np.int64) == np.float64(value).view(np.int64)
+        ):
+            return -1
+        largest = max(largest, int(value))
+    return largest
 
 
 def _gathered(pieces: Iterable[Columns]) -> Iterator[list[Columns]]:

@@ -65,6 +65,9 @@ class Series:
     def of_pairs(self) -> bool:
         return self.identity.role in ("pairs", "neighbours")
 
+    def keeps_text(self, spec: Spec) -> bool:
+        return any(spec.kinds.get(read.name) in TEXT_KINDS for read in self.reads)
+
     def digest(self, spec: Spec) -> str:
         named = self.identity._replace(stream=spec.streams[self.identity.stream])  # type: ignore[arg-type]
         return sha256(json.dumps(named).encode()).hexdigest()[:16]

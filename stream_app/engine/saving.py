@@ -11,6 +11,7 @@ import math
 from stream_app.batch.columns import Numbers
 from stream_app.batch.jit import int64, kernel, prefetch, subroutine
 from stream_app.engine.arena import (
+    BRANCH_WORDS,
     CHILD,
     CHILD_WORDS,
     DELETED,
@@ -36,7 +37,8 @@ from stream_app.engine.records import CHANGED, FIELD, KEY, SECTIONS, STATE, TABL
 from stream_app.engine.sections import KIND, LABEL_AT, LENGTH, TREE, SectionPlace, after, body, shift
 from stream_app.engine.timelines import can_shrink, newest, retire, timeline
 
-HOUR_US, NEVER, LOW_HALF = 3600e6, 2**31 - 1, 2**32 - 1
+HOUR_US, NEVER = 3600e6, 2**31 - 1
+STORED_LENGTH = 2**32 - 1  # the bits of a header that hold it
 
 # A row of `lifetimes` has these parts of a series' Retention.
 IDLE_US, EXPIRES, DETAIL = range(3)
@@ -134,9 +136,12 @@ def _write_entries(
     copy(arena, node + ENTRIES, words, start, end - start)
     for at in range(start + CHILD, end if height else 0, CHILD_WORDS):
         child = whole(words, at)
+        if child < 0:
+            words[at] = -child
+            continue
         if not arena[child + PAGE]:
             arena[child + PAGE] = arena[LAST_PAGE] = arena[LAST_PAGE] + 1
-        if arena[child + DIRTY]:
+        if arena[child + DIRTY] > 0:
             below[count, WHERE], below[count, LEVEL], arena[child + DIRTY] = child, height - 1, 0.0
             count += 1
         words[at] = arena[child + PAGE]
@@ -145,9 +150,10 @@ def _write_entries(
 
 @kernel
 def take_deleted_pages(arena: Numbers, numbers: Numbers) -> int:
-    count = 0
-    while arena[DELETED] and count < len(numbers):
+    count = int64(0)
+    while arena[DELETED] and count + BRANCH_WORDS <= len(numbers):
         node = int(arena[DELETED])
-        numbers[count], arena[DELETED], count = arena[node + PAGE], arena[node], count + 1
+        copy(arena, node + ENTRIES, numbers, count, whole(arena, node + USED))
+        arena[DELETED], count = arena[node + PAGE], count + whole(arena, node + USED)
         free_node(arena, node)
     return count

@@ -15,7 +15,7 @@ from stream_app.engine.plan import Fields, Plan
 from stream_app.engine.steps import SeriesRunner
 from stream_app.engine.store import Store, claim
 from stream_app.engine.sweep import Sweep
-from stream_app.spec import TEXT_KINDS, Spec
+from stream_app.spec import Spec
 
 _LEAST_SWEPT = 256  # records that a checkpoint looks at in each table, during a pass
 
@@ -32,23 +32,26 @@ class State:
         numbering, self._unsaved = claim(store, spec.history_definitions, place, plan.numbering)
         by_digest = {series.digest(spec): series for series in plan.series}
         numbered = [by_digest[digest] for digest, _ in numbering]
-        self._backed = store and BackedCache(store, [one.retention(spec) for one in numbered], cache_bytes)
         self.dictionary, self._dictionary_bytes = Dictionary(store), cache_bytes // SHARE
+        self.store_bytes = 0
+        retentions = [series.retention(spec) for series in numbered]
+        self._backed = store and BackedCache(
+            store,
+            retentions,
+            cache_bytes,
+            lambda: self.dictionary.nbytes + min(self.store_bytes, cache_bytes // 2),
+        )
         self._clock = -inf
 
         room = Counter[int]()
         for series, (_, table) in zip(numbered, numbering, strict=True):
             if series.identity.stream == TRANSACTION:
                 room[table] += 1 + EVENT_WORDS * (1 if series.identity.role == "values" else 2)
-        worded = {
-            series.identity.by
-            for series in plan.series
-            if any(spec.kinds.get(read.name) in TEXT_KINDS for read in series.reads)
-        }
-        numbers = {digest: (number, table) for number, (digest, table) in enumerate(numbering)}
+        worded = {series.identity.by for series in plan.series if series.keeps_text(spec)}
+        numbers = {series.identity: number for number, series in enumerate(numbered)}
         lanes: dict[Fields, list[SeriesRunner]] = defaultdict(list)
         for series in plan.series:
-            number, table = numbers[series.digest(spec)]
+            _, table = numbering[number := numbers[series.identity]]
             lane = lanes[() if store or series.identity.by in worded else series.identity.by]
             cache = self._backed or (lane[0].cache if lane else Cache())
             lane.append(SeriesRunner(series, spec, number, KeyTable(table, room[table]), cache))
@@ -67,8 +70,6 @@ class State:
 
     @property
     def full(self) -> bool:
-        if self._backed:
-            self._backed.other_bytes = self.dictionary.nbytes
         return bool(self._backed and self._backed.full)
 
     @property
@@ -79,7 +80,6 @@ class State:
         """Before a batch with these times of the settled clock."""
         if self._backed:
             self.dictionary.evict(self._dictionary_bytes)
-            self._backed.other_bytes = self.dictionary.nbytes
         for cache in self._caches:
             cache.settle()
         if len(settled):

@@ -25,7 +25,7 @@ from stream_app.engine.migration import OldSeries
 from stream_app.engine.pairs import pair_records
 from stream_app.engine.plan import Fields, Series, SeriesKey
 from stream_app.engine.records import by_record
-from stream_app.spec import TEXT_KINDS, Spec
+from stream_app.spec import Spec
 
 _GROUPED_ROWS = 1000
 _NO_PAIRS = np.empty((0, 0, 2), np.uint64)
@@ -90,7 +90,7 @@ class SeriesRunner:
         self._reads = Reads.of([(self._lookups.index(read.lookup), *read[1:5]) for read in series.reads])
         self._asked = {*series.watched, *(read.lookup for read in series.reads)}
         self._names = [read.name for read in series.reads]
-        self.keeps_text = any(spec.kinds.get(name) in TEXT_KINDS for name in self._names)
+        self._keeps_text = series.keeps_text(spec)
         of = spec.fields.get(series.identity.of)
         # A reference row counts even where its value is missing: that is then the value in force.
         self._skips_missing = (
@@ -118,8 +118,9 @@ class SeriesRunner:
         events = SeriesInput(reading, batch[AT], batch[CLOCK], work.settled, *new)
         route, rows = self._route(work, new[0][0]), len(reading)
         out, marks = np.empty((len(self._names), rows)), np.zeros(route.records.shape, np.uint8)
-        arguments = self.retention, self._reads, events, route, Results(out, marks)
-        self.cache.run(advance, rows, *arguments, changing=len(marks))
+        arguments = self.retention, self._reads, events, route
+        self.cache.fetch_leaves(rows, *arguments)
+        self.cache.run(advance, rows, *arguments, Results(out, marks), changing=len(marks))
 
         results = dict(zip(self._names, out, strict=True))
         if identity.role == "neighbours":
@@ -161,7 +162,7 @@ class SeriesRunner:
         column = batch[self._identity.of] if self._identity.role == "values" and self._identity.of else None
         if isinstance(column, np.ndarray):
             return np.ascontiguousarray(column)
-        if column is not None and self.keeps_text:
+        if column is not None and self._keeps_text:
             return dictionary.encode(column, recorded & (keys[:, 1] != 0))
         return np.zeros(len(recorded))
 

@@ -15,6 +15,7 @@ from stream_app.engine.store import SWEPT, Store, leading
 from stream_app.errors import StateDamaged
 
 _TIME = struct.Struct("<d")
+_PIECE_RECORDS = 1024
 
 
 class Scan:
@@ -52,8 +53,10 @@ class Sweep:
         self._scan = Scan(cache.store, table_prefix(table.number), idle_us / 2, ended)
 
     def advance(self, clock: float, limit: int) -> list[Run]:
-        keys, records = self._scan.stretch(clock, limit)
-        if records:
+        for done in range(0, limit, _PIECE_RECORDS):
+            keys, records = self._scan.stretch(clock, min(limit - done, _PIECE_RECORDS))
+            if not records:
+                break
             due_hours = np.frombuffer(b"".join(record[4:8] for record in records), np.int32)
             self._cache.locate(self._table, keys[due_hours * HOUR_US <= clock])
         before, self._stored = self._stored, _TIME.pack(self._scan.ended)

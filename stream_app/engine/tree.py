@@ -142,10 +142,9 @@ def trim(arena: Numbers, trunk: int, horizon: float, detail: int) -> None:
         if oldest[LAST_TIME] >= horizon:
             return
         fold(arena, trunk + FOLDED, oldest, detail)
-        arena[node + USED] = 0.0
         for level in range(height):
             parent = whole(arena, PATH + height - 1 - level)
-            if arena[node + USED]:
+            if level and arena[node + USED]:
                 _describe(arena, parent + ENTRIES, node, level, detail)
             else:
                 delete_node(arena, node)
@@ -171,7 +170,8 @@ def forget(arena: Numbers, trunk: int) -> None:
         waiting = whole(arena, node + DIRTY)
         for entry in range(0, whole(arena, node + USED) if height else 0, CHILD_WORDS):
             child = whole(arena, node + ENTRIES + entry + CHILD)
-            arena[child + DIRTY], arena[child + PAGE], waiting = waiting, height - 1, child
+            if child > 0:
+                arena[child + DIRTY], arena[child + PAGE], waiting = waiting, height - 1, child
         free_node(arena, node)
 
 

@@ -66,6 +66,7 @@ class Shard:
                 outbox.add(changelog, names, packed := Packed.of(values))
                 written = packed.sizes[packed.sizes > 0]
                 keys, size = keys + len(written), size + int(written.sum())
+            self.history.leave_room(self.table.index_bytes())
             saved = Checkpoint(self.entries, self.journal_offset, keys, size)
             outbox.add(changelog, [CHECKPOINT_KEY], [dump(saved)])
             self._saved_entries, self._saved_at, self._unsaved = self.entries, time.monotonic(), 0

@@ -68,6 +68,10 @@ class TablePartition:
         keys, *sizes = (self.rocks.db.property_int_value(f"rocksdb.{name}") for name in names)
         return keys, sum(sizes)
 
+    def index_bytes(self) -> int:
+        """The memory of RocksDB's indexes and Bloom filters, which grows with the state."""
+        return self.rocks.db.property_int_value("rocksdb.estimate-table-readers-mem")
+
     def close(self) -> None:
         with suppress(Exception):  # whatever it fails to flush is still in the changelog
             self.rocks.close()

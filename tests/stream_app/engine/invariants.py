@@ -41,9 +41,13 @@ class _Walk:
 
         spare = list(self.chain(at.FREE_NODES))
         assert len(spare) == words[at.SPARE_NODES]
-        self.pages += [words[node + at.PAGE] for node in self.chain(at.DELETED)]
-        for node in *spare, *self.chain(at.DELETED):
+        for node in spare:
             self.claim(node)
+        listing = int(words[at.DELETED])
+        while listing:
+            self.claim(listing)
+            self.pages += words[listing + at.ENTRIES :][: int(words[listing + at.USED])]
+            listing = int(words[listing + at.PAGE])
         of_nodes = {node - (node - at.RESERVED) % at.CHUNK_WORDS for node in self.nodes}
         assert sorted([*queue, *free, *of_nodes]) == list(range(at.RESERVED, len(words), at.CHUNK_WORDS))
         assert len(self.nodes) == len(of_nodes) * (at.CHUNK_WORDS // at.NODE_WORDS), "a node was lost"
@@ -89,6 +93,7 @@ class _Walk:
             assert stop - body == at.TRUNK_WORDS and 0 < height < at.MAX_HEIGHT
             assert not words[root + at.PAGE], "a root is stored with its trunk"
             events = self.node(root, height, changed)
+            assert events[-1][1] is not None, "the newest leaf is not in memory"
             times = [words[body + at.FOLDED + word.LAST_TIME], *(time for time, _ in events)]
             assert words[body + at.NEWEST] == times[-1], "the trunk does not know its newest event"
         else:
@@ -109,7 +114,13 @@ class _Walk:
         events = []
         for entry in entries:
             child = int(entry[at.CHILD])
-            page, dirty = words[child + at.PAGE], words[child + at.DIRTY]
+            if child < 0:
+                assert height == 1, "a branch is not in memory"
+                self.pages.append(-child)
+                events += [(entry[word.FIRST_TIME], math.nan)] * (int(entry[word.COUNT]) - 1)
+                events.append((entry[word.LAST_TIME], None))
+                continue
+            page, dirty = words[child + at.PAGE], words[child + at.DIRTY] > 0
             assert page or dirty, "a node that was never stored is not marked"
             assert will_be_saved or not dirty, "a change would not be reached by the next checkpoint"
             self.pages += [page] * bool(page)
@@ -121,7 +132,7 @@ class _Walk:
         times, values = zip(*events, strict=True)
         exact = {word.COUNT: len(times), word.FIRST_TIME: times[0], word.LAST_TIME: times[-1]}
         assert {place: entry[place] for place in exact} == exact, "a summary is not that of its child"
-        if not any(map(math.isnan, values)):
+        if None not in values and not any(map(math.isnan, values)):
             assert entry[word.LAST_VALUE] == values[-1], "a summary is not that of its child"
             assert math.isclose(entry[word.SUM], math.fsum(values), abs_tol=1e-12 * sum(map(abs, values)))
             assert not self.detailed or (entry[word.LOW], entry[word.HIGH]) == (min(values), max(values))

@@ -32,6 +32,7 @@ def go_on(store):
     """Read every record, then write to every key."""
     engine = Engine(SPEC, store)
     rows = run(SPEC, [payment(name, name, 2 * HOUR) for name in ACCOUNTS], engine)
+    run(SPEC, [payment(f"leaf{n}", "hot", n * 30 * SECOND) for n in range(50)], engine)
     later = [payment(f"{name}{n}", name, (2 + n * n) * HOUR, name) for n in range(1, 9) for name in ACCOUNTS]
     rows += run(SPEC, later, engine)
     engine.checkpoint()

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from stream_app.batch.columns import Text
 from stream_app.engine import Engine, History, arena, summary
 from stream_app.engine.store import DEFINITIONS, PAGE, RECORD_PREFIX
 from stream_app.errors import HithertoError, InputError
@@ -223,3 +224,26 @@ def test_a_full_cache_keeps_to_its_size_and_keeps_most_of_its_keys_and_all_busy_
     check_engine(engine)
     assert max(held) < 75_000 and min(held[75:]) > 0.6 * max(held[75:])
     assert not any(b"busy" in key for key in asked)
+
+
+def test_a_key_whose_events_outgrow_the_cache_keeps_only_the_leaves_in_use():
+    features = {
+        "spent": 'by = "account", agg = "sum", of = "amount", window = "3d"',
+        "before": 'by = "account", agg = "max", of = "amount", window = "1d", lag = "1d"',
+    }
+    spec, chance, limit = make_spec(features, 'lateness = "1h"'), np.random.default_rng(0), 3_000_000
+    cached, whole = Engine(spec, MemoryStore(), cache_bytes=limit), Engine(spec)
+    for start in range(0, 400_000, 2000):
+        delays = chance.choice([0, 0, 0, 50, 3000], 2000) + (chance.random(2000) < 0.002) * 100_000
+        times = (np.arange(start, start + 2000) - delays) * 1e6
+        batch = {"_stream": np.zeros(2000), "_at": times, "account": Text(["a"] * 2000)}
+        batch["amount"] = chance.random(2000)
+        found, expected = (engine.process(batch)[0] for engine in (cached, whole))
+        assert all(
+            np.array_equal(found[name], expected[name], equal_nan=True) for name in [*features, "late"]
+        )
+    check_engine(cached)
+    used = [
+        8 * engine._history._state.lanes[0][0].cache.memory.arena[arena.TOP] for engine in (cached, whole)
+    ]
+    assert used[0] < 1.1 * limit < 0.7 * used[1]
