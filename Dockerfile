@@ -4,7 +4,7 @@ COPY pyproject.toml README.md constraints.txt /src/
 COPY hitherto /src/hitherto
 COPY stream_app /src/stream_app
 COPY training /src/training
-RUN pip install --no-cache-dir -c /src/constraints.txt /src \
+RUN pip install --no-cache-dir -c /src/constraints.txt '/src[formats]' \
     && groupadd --gid 10001 hitherto \
     && useradd --uid 10001 --gid 10001 --create-home hitherto \
     && install -d -o hitherto -g hitherto /data

@@ -1,4 +1,5 @@
-# Starts Kafka, trains on simulated transactions, runs a worker and feeds it unseen ones.
+# Starts Kafka, trains on simulated transactions, runs a worker and feeds it unseen ones, with their logins,
+# issuer answers and chargebacks.
 #
 #   docker compose up
 #   docker compose exec worker cat token    # the password for the console, with any user name
@@ -52,9 +53,10 @@ services:
       - |
         test -s token || (umask 077; python -c "import secrets; print(secrets.token_urlsafe())" > token)
         test -d model && exit
-        hitherto simulate --rows ${DEMO_ROWS:-200000} --seed 1 -o past.parquet
-        hitherto simulate --rows ${DEMO_ROWS:-200000} --seed 2 -o unseen.parquet
-        hitherto train past.parquet --spec paysim-preauth -o model
+        hitherto simulate --rows ${DEMO_ROWS:-200000} --seed 1 -o past.parquet --streams past
+        hitherto simulate --rows ${DEMO_ROWS:-200000} --seed 2 -o unseen.parquet --streams unseen
+        hitherto train past.parquet --spec paysim-streams -o model \
+          --stream logins=past/logins.parquet --stream answers=past/answers.parquet --stream frauds=past/frauds.parquet
 
   worker:
     <<: *hitherto
@@ -82,14 +84,15 @@ services:
 
   feed:
     <<: *hitherto
-    # Only once: these transactions have no ids, so a second feed would count each of them twice.
+    # Only once: the logins have no ids, so a second feed would count each of them twice.
     command:
       - sh
       - -ec
       - |
         test -e fed && exit
         touch fed
-        exec hitherto send unseen.parquet --spec paysim-preauth --rate ${DEMO_RATE:-200}
+        exec hitherto send unseen.parquet --spec paysim-streams --rate ${DEMO_RATE:-400} \
+          --stream logins=unseen/logins.parquet --stream answers=unseen/answers.parquet --stream frauds=unseen/frauds.parquet
     environment: *connection
     depends_on:
       worker: { condition: service_healthy }

@@ -53,9 +53,13 @@ def broker_at(address: str | None) -> Iterator[str]:
         yield address
 
 
-def records_of(events: pl.DataFrame, key: str) -> list[tuple[bytes, bytes]]:
+def records_of(
+    events: pl.DataFrame, key: str, write: Callable[[pl.DataFrame], list[bytes]] | None = None
+) -> list[tuple[bytes, bytes]]:
     keys = events[key].cast(pl.String).cast(pl.Binary).to_list()
-    return list(zip(keys, events.write_ndjson().encode().splitlines(), strict=True))
+    return list(
+        zip(keys, write(events) if write else events.write_ndjson().encode().splitlines(), strict=True)
+    )
 
 
 @dataclass
@@ -155,7 +159,7 @@ class Arena:
     async def _load(self, producer: AIOKafkaProducer, events: pl.DataFrame) -> None:
         await producer.begin_transaction()
         for part in events.iter_slices(100_000):
-            await append(producer, *self.inputs, records_of(part, self.workload.key))
+            await append(producer, *self.inputs, records_of(part, self.workload.key, self.contender.write))
 
     async def _watch(self, target: int) -> dict[int, float]:
         """When each committed end of the scores was first seen, until it stands still at or past `target`."""

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import joblib
 import numpy as np
+import polars as pl
 
+from benchmarks.formats import WRITERS
 from benchmarks.harness import HITHERTO, ROOT, cached, run, scratch
 from benchmarks.peers.features import STREAMS
 from benchmarks.revisions import Revision
@@ -31,6 +33,7 @@ class Contender(NamedTuple):
     tolerance: float = 1e-9  # of features, and of scores unless they come from float32
     scores: str = "float64"  # or "float32", or "none" if only features are checked
     workloads: Collection[str] = WORKLOADS  # those that it implements
+    write: Callable[[pl.DataFrame], list[bytes]] | None = None  # its input, if that is not JSON
 
 
 def hitherto(shards: int = 1) -> Contender:
@@ -38,6 +41,13 @@ def hitherto(shards: int = 1) -> Contender:
         return [*HITHERTO, *_worker(launch, launch.workload.model()), "--shards", shards]
 
     return Contender("Hitherto", command, tolerance=0)
+
+
+def framed(name: str, registry: str) -> Contender:
+    def command(launch: Launch) -> list[object]:
+        return [*hitherto().command(launch), "--schema-registry", registry]
+
+    return Contender(f"Hitherto, {name}", command, tolerance=0, workloads=["drafted"], write=WRITERS[name])
 
 
 def earlier(revision: Revision) -> Contender:

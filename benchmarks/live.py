@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from benchmarks import contenders, revisions
+from benchmarks import contenders, formats, revisions
 from benchmarks.arena import Drain, broker_at, enter
 from benchmarks.contenders import Contender
 from benchmarks.harness import Failures, note, print_table
@@ -50,8 +50,7 @@ PEERS = {
 }
 
 
-def earlier(name: str) -> System:
-    contender = contenders.earlier(revisions.Revision(name))
+def _as_it_is(contender: Contender) -> System:
     return System(contender.title, lambda _: contender)
 
 
@@ -109,6 +108,7 @@ def main() -> None:
     parser.add_argument("--streams", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--earlier", nargs="+", default=[], metavar="REVISION", help=revisions.HELP)
+    parser.add_argument("--formats", nargs="*", choices=list(formats.WRITERS), default=list(formats.WRITERS))
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument(
         "--commit-events",
@@ -120,8 +120,13 @@ def main() -> None:
     parser.add_argument("--faust-events", type=int, default=2000, help="at most this many for plain Faust")
     parser.add_argument("--broker", help="use this broker instead of starting one")
     options = parser.parse_args()
-    systems = [OURS, *map(earlier, options.earlier), *(PEERS[name] for name in options.peers)]
-    with Failures() as failures, broker_at(options.broker) as broker:
+    systems = [
+        OURS,
+        *(_as_it_is(contenders.earlier(revisions.Revision(name))) for name in options.earlier),
+        *(PEERS[name] for name in options.peers),
+    ]
+    with Failures() as failures, broker_at(options.broker) as broker, formats.registry() as registry:
+        systems += [_as_it_is(contenders.framed(name, registry)) for name in options.formats]
         for name in options.streams:
             compare(broker, WORKLOADS[name], options, systems, failures)
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from hitherto.training.replay import References, Sources, output_frame, replay_into
+from hitherto.training.recording import Sources, Streams
+from hitherto.training.replay import output_frame, replay_into
 from stream_app.batch.columns import Columns, concat, take
 from stream_app.messages import Reject
 from stream_app.model import Model
@@ -25,7 +26,12 @@ ModelLike = Model | str | Path
 
 
 def replay(
-    data: Sources, spec: SpecLike, *, references: References = None, cluster: str | None = None
+    data: Sources,
+    spec: SpecLike,
+    *,
+    streams: Streams = None,
+    references: Streams = None,
+    cluster: str | None = None,
 ) -> Any:
     """The training set: each accepted transaction in order, with the features it had at the time.
 
@@ -37,17 +43,17 @@ def replay(
     def frames(batches: Iterable[Columns]) -> list[pl.DataFrame]:
         return [output_frame(loaded, rows) for rows in batches]
 
-    return _like(data, replay_into(frames, data, loaded, references, cluster=cluster))
+    return _like(data, replay_into(frames, data, loaded, joined(streams, references), cluster=cluster))
 
 
 def train(data: Sources, spec: SpecLike, out: str | Path, **options: Any) -> Training:
     """Replay, fit, evaluate and audit, and write the model folder. Each finding of the audit is a warning.
 
-    The options are `references`, `since`, `until`, `holdout`, `cluster`, and your own `estimator`.
+    The options are `streams`, `references`, `since`, `until`, `holdout`, `cluster`, and your own `estimator`.
     """
     from hitherto.training.train import train
 
-    training = train(data, _spec(spec), Path(out), **options)
+    training = train(data, _spec(spec), Path(out), **_with_streams(**options))
     for finding in training.findings:
         warnings.warn(str(finding), stacklevel=2)
     return training
@@ -57,7 +63,7 @@ def audit(data: Sources, spec: SpecLike, **options: Any) -> Audit:
     """The leak checks alone."""
     from hitherto.training.audit.run import audit
 
-    return audit(data, _spec(spec), **options)
+    return audit(data, _spec(spec), **_with_streams(**options))
 
 
 def load(model: ModelLike) -> Model:
@@ -74,7 +80,8 @@ def score(
     model: ModelLike,
     *,
     shadow: ModelLike | None = None,
-    references: References = None,
+    streams: Streams = None,
+    references: Streams = None,
     cluster: str | None = None,
 ) -> Any:
     """What `replay` gives, with a score, a decision and reasons. History starts empty.
@@ -92,11 +99,23 @@ def score(
         return output_frame(spec, scored, scorer.kinds), rejects
 
     parts = replay_into(
-        lambda batches: list(map(with_scores, batches)), data, spec, references, cluster=cluster
+        lambda batches: list(map(with_scores, batches)),
+        data,
+        spec,
+        joined(streams, references),
+        cluster=cluster,
     )
     if errors := [reject.reason for _, rejects in parts for reject in rejects]:
         warnings.warn(f"rows with no score: {len(errors):,}; on the first, {errors[0]}", stacklevel=2)
     return _like(data, [frame for frame, _ in parts])
+
+
+def joined(streams: Streams, references: Streams) -> Streams:
+    return {**(references or {}), **(streams or {})}
+
+
+def _with_streams(streams: Streams = None, references: Streams = None, **options: Any) -> dict[str, Any]:
+    return options | {"streams": joined(streams, references)}
 
 
 def _spec(spec: SpecLike) -> Spec:

@@ -1,5 +1,7 @@
 """Scoring events as they come, inside your own process."""
 
+import time
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -8,12 +10,13 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from hitherto.api import ModelLike, load
-from hitherto.training.replay import References, Sources, read_events
-from stream_app.batch.columns import length
-from stream_app.engine import Engine
+from hitherto.api import ModelLike, joined, load
+from hitherto.training.recording import Sources, Streams
+from hitherto.training.replay import read_events
+from stream_app.batch.columns import STREAM, Columns, length, take
+from stream_app.engine import CAUSE, ROW, Engine
 from stream_app.errors import InputError, nearest
-from stream_app.messages import Decoded, Decoder, encode_reject, repeat_reason
+from stream_app.messages import Decoded, Decoder, Reject, encode_reject, passing_reason, refusal_reason
 from stream_app.scoring.outcomes import score_or_reject
 from stream_app.scoring.scorer import Scorer
 from stream_app.spec import FRAUDS, TRANSACTIONS, require_servable
@@ -63,10 +66,10 @@ class Stream:
             raise InputError("the stream is closed")
         return self._open
 
-    def backfill(self, data: Sources, references: References = None) -> int:
+    def backfill(self, data: Sources, references: Streams = None, *, streams: Streams = None) -> int:
         """Add past transactions to history without scoring them. Returns how many were accepted."""
-        batches = read_events(data, self._spec, references)
-        accepted = sum(length(self._engine.process(batch)[0]) for batch in batches)
+        batches = read_events(data, self._spec, joined(streams, references))
+        accepted = sum(length(self._process(batch)[0]) for batch in batches)
         self._engine.checkpoint()
         return accepted
 
@@ -88,33 +91,67 @@ class Stream:
         """Like `score_many`, from and to JSON."""
         return self._outcomes(self._decoders[TRANSACTIONS].decode(payloads), payloads)
 
-    def report_fraud(self, event: Event) -> None:
-        """Say that a transaction was a fraud: its fields, and optionally `reported_at`.
+    def record(self, stream: str, event: Event) -> None:
+        """Add an event of a stream, a follow-up or a reference table. An invalid one raises InputError.
 
-        One whose label says otherwise raises InputError.
+        A repeat changes nothing. A follow-up whose transaction has not come waits for it.
         """
-        self._record(FRAUDS, event)
+        for reject in self.record_many(stream, [event]):
+            if reject["cause"] != "duplicate":
+                raise InputError(reject["reason"])
+
+    def record_many(self, stream: str, events: Sequence[Event]) -> list[dict[str, Any]]:
+        """Returns the `row`, `reason` and `cause` of each event that is rejected."""
+        if stream not in (names := self._spec.streams[1:]):
+            raise InputError(
+                f"the spec has no stream or reference table {stream!r}; {nearest(stream, names)}"
+            )
+        batch, positions, rejects = self._decoders[stream].from_dicts(events)
+        rejects += self._rejects(stream, self._process(batch)[1], positions)
+        return [reject._asdict() for reject in sorted(rejects)]
+
+    def report_fraud(self, event: Event) -> None:
+        """Say that a transaction was a fraud or, by a genuine label, that it was none after all."""
+        self.record(FRAUDS, event)
 
     def update_reference(self, name: str, row: Event) -> None:
         """Add one timed change to the spec's `[reference.NAME]`."""
         if name not in self._spec.reference:
             raise InputError(f"the spec has no [reference.{name}]; {nearest(name, self._spec.reference)}")
-        self._record(name, row)
+        self.record(name, row)
 
-    def _record(self, stream: str, event: Event) -> None:
-        batch, _, rejects = self._decoders[stream].from_dicts([event])
-        if rejects:
-            raise InputError(rejects[0].reason)
-        self._engine.process(batch)
+    def _process(self, batch: Columns) -> tuple[Columns, Columns]:
+        """A follow-up that has waited has no caller left to refuse, so it becomes a warning."""
+        rows, refused = self._engine.process(batch, now := time.time())
+        waited = np.isnan(refused[ROW]) if refused else np.empty(0, bool)
+        for some in [take(refused, waited)] * bool(waited.any()) + list(self._engine.expired(now)):
+            reason = refusal_reason(
+                self._spec, self._spec.streams[int(some[STREAM][0])], some[CAUSE].to_list()[0]
+            )
+            first = some[str(self._spec.events.id)].to_list()[0]
+            warnings.warn(
+                f"left out {length(some):,} follow-up(s); first {first!r:.60}: {reason}", stacklevel=4
+            )
+        return rows, take(refused, ~waited)
+
+    def _rejects(self, stream: str, refused: Columns, positions: np.ndarray) -> list[Reject]:
+        places = (
+            zip(positions[refused[ROW].astype(np.intp)].tolist(), refused[CAUSE].to_list(), strict=True)
+            if refused
+            else ()
+        )
+        return [Reject(row, refusal_reason(self._spec, stream, cause), cause) for row, cause in places]
 
     def _outcomes(self, decoded: Decoded, payloads: Sequence[bytes | None]) -> list[bytes]:
-        batch, positions, rejects = decoded
-        rejected: list[tuple[int, str, str]] = [*rejects]
-        rows, repeats = self._engine.process(batch)
-        if len(repeats):
-            reason = repeat_reason(self._spec)
-            rejected += [(row, reason, "duplicate") for row in positions[repeats].tolist()]
-            positions = np.delete(positions, repeats)
+        rows, refused = self._process(decoded.batch)
+        rejected: list[tuple[int, str, str]] = [
+            *decoded.rejects,
+            *self._rejects(TRANSACTIONS, refused, decoded.rows),
+        ]
+        rejected += [
+            (row, passing_reason(self._spec), "passed_over") for row in decoded.passed(len(payloads)).tolist()
+        ]
+        positions = decoded.rows[rows[ROW].astype(np.intp)]
         _, _, messages, failures = score_or_reject(self._scorer, rows)
         rejected += [(int(positions[row]), reason, cause) for row, reason, cause in failures]
         outcomes = list(messages)

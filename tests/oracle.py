@@ -1,7 +1,8 @@
 """The definition of every history feature, by brute force. It shares no code with the engine.
 
 An event is a dict of its fields, `_at` (microseconds) and optionally `_stream` (an index into spec.streams).
-`where` is evaluated by SQLite.
+A follow-up with `_by_id` has only the id and its own fields, and its `_at` may be None. A report may be
+`_genuine`. `where` is evaluated by SQLite.
 """
 
 import math
@@ -11,18 +12,49 @@ from collections import defaultdict
 
 
 def accepted(spec, events):
-    """The events without repeated ids."""
-    ids = defaultdict(dict)
-    counts = defaultdict(int)
-    for event in events:
-        stream = event.get("_stream", 0)
-        if spec.events.id and stream < 2:
-            previous = ids[stream].get(event[spec.events.id])
-            if previous is not None and counts[stream] - previous <= spec.events.repeat_horizon:
-                continue
-            ids[stream][event[spec.events.id]] = counts[stream]
-            counts[stream] += 1
+    """The events that count, in order, with each follow-up joined. A replaced one gains `_until` later on."""
+    numbers, counts = defaultdict(dict), defaultdict(int)
+    transactions, waiting, standing = {}, defaultdict(list), {}
+
+    def followed(event, transaction):
+        stream = spec.stream[spec.streams[event["_stream"]]]
+        if event.get("_by_id"):
+            time, known = transaction.get("_time", transaction["_at"]), event["_at"]
+            if known is not None and known - time > spec.events.keep.us:
+                return
+            at = max(time + stream.delay.us if known is None else known, time + 1)
+            event = event | {name: transaction.get(name) for name in spec.fields} | {"_at": at}
+        own = ["_genuine"] if stream.name == "frauds" else list(stream.fields)
+        if old := standing.get(key := (stream.name, event[stream.id])):
+            same = all(event.get(name) == old.get(name) for name in ["_at", *own])
+            if same or event["_at"] < old["_at"]:
+                return
+            old["_until"] = event["_at"]
+        standing[key] = event = dict(event)
         yield event
+
+    for event in events:
+        stream = spec.stream[spec.streams[number := int(event.get("_stream", 0))]]
+        name = event.get(stream.id)
+        if stream.id and stream.role.name == "FOLLOW_UP":
+            if event.get("_by_id") and name not in transactions:
+                waiting[name].append(event)
+                continue
+            transactions.setdefault(name, event)
+            yield from followed(event, transactions[name])
+        else:
+            if stream.id:
+                previous = numbers[number].get(name)
+                if previous is not None and counts[number] - previous <= spec.events.repeat_horizon:
+                    continue
+                numbers[number][name] = counts[number]
+                counts[number] += 1
+            yield event
+            if number:
+                continue
+            transactions[name] = event
+        for early in waiting.pop(name, ()):
+            yield from followed(early, transactions[name])
 
 
 def features(spec, events):
@@ -32,17 +64,23 @@ def features(spec, events):
     earlier = {name: defaultdict(list) for name in declared}
     rows = []
     for event in accepted(spec, events):
-        stream = spec.streams[int(event.get("_stream", 0))]
+        stream, values = spec.streams[int(event.get("_stream", 0))], event
+        if stream not in spec.reference:
+            values = event | {
+                name: _value(join, event, earlier[name], True) for name, join in spec.joins.items()
+            }
         if stream == "transactions":
-            rows.append(
-                {
-                    name: _value(feature, event, earlier[name], name in spec.joins)
-                    for name, feature in declared.items()
-                }
-            )
+            row = {
+                name: _value(feature, values, earlier[name], False) for name, feature in spec.history.items()
+            }
+            rows.append({name: values[name] for name in spec.joins} | row)
         for name, feature in declared.items():
-            if feature.stream == stream and _holds(database, feature.where, spec, event):
-                earlier[name][tuple(event.get(field) for field in feature.key)].append(event)
+            if (
+                feature.stream == stream
+                and not event.get("_genuine")
+                and _holds(database, feature.where, spec, values)
+            ):
+                earlier[name][tuple(values.get(field) for field in feature.key)].append((values, event))
     database.close()
     return rows
 
@@ -50,9 +88,10 @@ def features(spec, events):
 def _holds(database, where, spec, event):
     if where is None:
         return True
-    row = ", ".join(f'? as "{name}"' for name in spec.fields)
-    values = [event.get(name) for name in spec.fields]
-    return database.execute(f"select count(*) from (select {row}) where {where}", values).fetchone()[0]
+    names = [*spec.fields, *spec.joins, *spec.other_kinds]
+    row = ", ".join(f'? as "{name}"' for name in names)
+    query = f"select count(*) from (select {row}) where {where}"
+    return database.execute(query, [event.get(name) for name in names]).fetchone()[0]
 
 
 def _value(feature, event, earlier, is_reference):
@@ -64,8 +103,9 @@ def _value(feature, event, earlier, is_reference):
     start = end - feature.window.us if feature.window else -math.inf
     seen = [
         other
-        for other in earlier.get(key, ())
+        for other, original in earlier.get(key, ())
         if start <= other["_at"] <= end
+        and now < original.get("_until", math.inf)
         and not (feature.ties == "exclude" and other["_at"] == end)
         and (feature.of is None or is_reference or other.get(feature.of) is not None)
         and (feature.agg != "seen" or other[feature.of] == event[feature.of])

@@ -89,7 +89,10 @@ def accounts():
 
 
 def rows_of(frame, spec=SPEC):
-    return concat(replay(frame, parse_spec(spec), {"accounts": accounts()}))
+    frame = frame.with_columns(refund_of=pl.lit(None, pl.String))
+    return concat(
+        replay(frame, parsed := parse_spec(spec), {"accounts": accounts()} | _few_others(frame, parsed))
+    )
 
 
 def fit_model(path, spec=SPEC, thresholds=(0.3, 0.8), trees=20):
@@ -107,6 +110,12 @@ def fit_model(path, spec=SPEC, thresholds=(0.3, 0.8), trees=20):
     frauds = tested[LABEL] == 1
     metrics = {"precision": float(frauds[alerts].mean()), "recall": float(alerts[frauds].mean())}
     return save_model(path, parsed, pipeline, Thresholds(*thresholds), tested, metrics=metrics)
+
+
+def _few_others(frame, spec):
+    logins = frame.select("at", "customer", login="id", ok=True)
+    answers = frame.select("id", answered_at="at", result=pl.lit("declined"))
+    return {name: rows for name, rows in (("logins", logins), ("auth", answers)) if name in spec.streams}
 
 
 def _hours(hours):

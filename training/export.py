@@ -28,20 +28,20 @@ def export_features(
     files: Sequence[str],
     spec: Spec,
     output: str,
-    references: Mapping[str, str],
+    streams: Mapping[str, str],
     cluster: str | None = None,
 ) -> None:
     def consume(batches: Iterator[Columns], _rejects: Rejects) -> None:
         _write(output, (output_frame(spec, rows) for rows in batches))
 
-    _run(consume, files, spec, output, references, cluster)
+    _run(consume, files, spec, output, streams, cluster)
 
 
 def export_scores(
     files: Sequence[str],
     scorer: Scorer,
     output: str,
-    references: Mapping[str, str],
+    streams: Mapping[str, str],
     cluster: str | None = None,
 ) -> Summary:
     """A row on which the model fails is listed with the invalid ones, and is left out like them."""
@@ -66,7 +66,7 @@ def export_scores(
         _write(output, frames(batches, summary, rejects))
         return summary
 
-    return _run(consume, files, spec, output, references, cluster)
+    return _run(consume, files, spec, output, streams, cluster)
 
 
 def _run[T](
@@ -74,19 +74,19 @@ def _run[T](
     files: Sequence[str],
     spec: Spec,
     output: str,
-    references: Mapping[str, str],
+    streams: Mapping[str, str],
     cluster: str | None,
 ) -> T:
-    if output != STANDARD_STREAM and _is_among(destination(output), [*files, *references.values()]):
+    if output != STANDARD_STREAM and _is_among(destination(output), [*files, *streams.values()]):
         raise InputError(f"{output} is also an input; write to another file")
     with Rejects(beside=output) as rejects:
         if output == STANDARD_STREAM:  # what has been printed cannot be taken back
-            return consume(replay(files, spec, references, rejects=rejects, cluster=cluster), rejects)
+            return consume(replay(files, spec, streams, rejects=rejects, cluster=cluster), rejects)
         return replay_into(
             lambda batches: consume(batches, rejects),
             files,
             spec,
-            references,
+            streams,
             rejects=rejects,
             cluster=cluster,
         )

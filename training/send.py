@@ -30,12 +30,15 @@ async def publish(
     advance: Callable[[int], object] | None = None,
 ) -> dict[str, int]:
     """Send `read_events` batches, at most `rate` events a second. Returns how many each stream had."""
-    await ensure_topics(cluster, [Topic(topics[s], retention_ms=retention_ms(spec)) for s in spec.streams])
-    counts = dict.fromkeys(spec.streams, 0)
+    await ensure_topics(
+        cluster, [Topic(name, retention_ms=retention_ms(spec)) for name in topics.readers(spec)]
+    )
+    counts = dict.fromkeys(spec.named(), 0)
     async with open_producer(cluster, max_batch_size=BATCH_BYTES) as producer:
         async for events in paced((part for batch in batches for part in slices(spec, batch)), rate):
-            for number in np.unique(events[STREAM])[::-1]:  # transactions last
-                stream, rows = spec.streams[int(number)], events[STREAM] == number
+            for stream in counts:
+                if not (rows := events[STREAM] == spec.stream[stream].number).any():
+                    continue
                 async with patience(f"sending to {topics[stream]}, after {counts[stream]:,} records"):
                     chosen = events if rows.all() else take(events, rows)
                     await _send(producer, topics[stream], spec, stream, chosen)
@@ -46,9 +49,9 @@ async def publish(
 
 
 def slices(spec: Spec, batch: Columns) -> Iterator[Columns]:
-    """Cut a batch wherever a fraud report or reference row may not overtake the transactions before it.
+    """Cut a batch wherever an event of another stream may not overtake the transactions before it.
 
-    Overtaking saves a round trip for each report. It changes no feature while the report's time is still
+    Overtaking saves a round trip for each event. It changes no feature while the event's time is still
     in those transactions' future, and near enough not to make them late.
     """
     at, other = batch[AT], batch[STREAM] != TRANSACTION
@@ -77,6 +80,6 @@ async def paced(batches: Iterable[Columns], rate: float | None) -> AsyncIterator
 
 
 async def _send(producer: Producer, topic: str, spec: Spec, stream: str, events: Columns) -> None:
-    has_id = spec.events.id and stream not in spec.reference
-    keys = map(str.encode, events[str(spec.events.id)].to_list()) if has_id else repeat(None)
+    id_field = spec.stream[stream].id
+    keys = map(str.encode, events[id_field].to_list()) if id_field else repeat(None)
     await append(producer, topic, 0, zip(keys, encode_events(spec, stream, events), strict=False))

@@ -17,7 +17,7 @@ from hitherto.training.files.conventions import Conventions
 from hitherto.training.files.rejects import Rejects
 from hitherto.training.pipeline import Recipe, default_classifier
 from hitherto.training.progress import progress
-from hitherto.training.replay import References, Sources
+from hitherto.training.recording import Sources, Streams
 from hitherto.training.report.files import NO_ALERTS, headline, pack_scores, report_files
 from hitherto.training.report.origin import data_names, spec_identity
 from stream_app.batch.columns import LABEL, Columns, concat, length, take
@@ -55,7 +55,7 @@ def train(
     spec: Spec,
     out: str | Path,
     *,
-    references: References = None,
+    streams: Streams = None,
     since: Moment = None,
     until: Moment = None,
     holdout: float = 0.2,
@@ -70,9 +70,9 @@ def train(
     recipe = Recipe.of(spec, estimator)
     check_destination(Path(out))
     conventions = Conventions()
-    rows, unlabelled, lives = read(sources, spec, references, since, until, rejects, conventions, cluster)
+    rows, unlabelled, lives = read(sources, spec, streams, since, until, rejects, conventions, cluster)
     identity, spec = spec_identity(spec, spec_name), conventions.applied_to(spec)
-    data = data_names(sources, references) | summary(spec, rows)
+    data = data_names(sources, streams) | summary(spec, rows)
 
     # The test rows are set aside here, and not looked at again until everything is fitted.
     split = hold_out(spec, rows, holdout)

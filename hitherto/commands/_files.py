@@ -10,14 +10,19 @@ Files = Annotated[
     list[str],
     typer.Argument(
         metavar="FILE...",
-        help="CSV, JSON Lines or Parquet files, or folders of them; text may be .gz or .zip. "
+        help="CSV, JSON Lines, Parquet or Avro files, or folders of them; text may be .gz or .zip. "
         "Parquet may be at a URL, such as s3://bucket/prefix.",
     ),
 ]
 SpecName = Annotated[str, typer.Option("--spec", help="A TOML file, or the name of a built-in spec.")]
-References = Annotated[
+StreamFiles = Annotated[
     list[str] | None,
-    typer.Option("--reference", metavar="NAME=FILE", help="The rows of a reference table in the spec."),
+    typer.Option(
+        "--stream",
+        "--reference",
+        metavar="NAME=FILE",
+        help="The rows of a stream, a follow-up such as frauds, or a reference table.",
+    ),
 ]
 DaskCluster = Annotated[
     str | None, typer.Option("--cluster", metavar="ADDRESS", help="Compute history on this Dask scheduler.")
@@ -37,15 +42,15 @@ Until = Annotated[
 ]
 
 
-def references_of(values: list[str] | None) -> dict[str, str]:
-    references: dict[str, str] = {}
+def streams_of(values: list[str] | None) -> dict[str, str]:
+    streams: dict[str, str] = {}
     for value in values or []:
         if is_url(value):  # not quoted, since it may hold a secret
-            raise InputError("--reference: expected NAME=URL")
+            raise InputError("--stream: expected NAME=URL")
         name, _, file = value.partition("=")
         if not (name and file):
-            raise InputError(f"--reference {value}: expected NAME=FILE")
-        if name in references:
-            raise InputError(f"--reference {name} is given twice; for several files, give their folder")
-        references[name] = file
-    return references
+            raise InputError(f"--stream {value}: expected NAME=FILE")
+        if name in streams:
+            raise InputError(f"--stream {name} is given twice; for several files, give their folder")
+        streams[name] = file
+    return streams

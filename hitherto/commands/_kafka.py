@@ -14,6 +14,8 @@ from stream_app.errors import InputError
 from stream_app.kafka.cluster import MECHANISMS, Cluster
 from stream_app.kafka.topics import Topics
 
+_REGISTRY = "Schema registry"
+
 
 def option(name: str, text: str, panel: str = "Kafka", **details: Any) -> Any:
     """An option that can also be given as a HITHERTO_* variable."""
@@ -48,6 +50,31 @@ def _cluster(
         Path | None, option("sasl-password-file", "Or set HITHERTO_SASL_PASSWORD.")
     ] = None,
     sasl_plaintext: Annotated[bool, option("sasl-plaintext", "Use SASL without TLS.")] = False,
+    oauth_url: Annotated[
+        str | None, option("oauth-url", "The issuer's token endpoint; the SASL user is the client's id.")
+    ] = None,
+    oauth_scope: Annotated[str | None, option("oauth-scope", "The scope to ask for.")] = None,
+    oauth_extensions: Annotated[
+        str | None, option("oauth-extensions", "For the broker, as in logicalCluster=lkc-1,identityPoolId=p.")
+    ] = None,
+    oauth_token_file: Annotated[
+        Path | None, option("oauth-token-file", "Or a token that another program keeps fresh.")
+    ] = None,
+    aws_region: Annotated[str | None, option("aws-region", "For AWS_MSK_IAM.")] = None,
+    schema_registry: Annotated[
+        str | None,
+        option("schema-registry", "Read Avro, Protobuf and JSON Schema.", _REGISTRY, metavar="URL"),
+    ] = None,
+    registry_username: Annotated[
+        str | None, option("schema-registry-username", "Its user.", _REGISTRY)
+    ] = None,
+    registry_password_file: Annotated[
+        Path | None,
+        option("schema-registry-password-file", "Or set HITHERTO_SCHEMA_REGISTRY_PASSWORD.", _REGISTRY),
+    ] = None,
+    registry_ca: Annotated[
+        Path | None, option("schema-registry-ca", "Trust these PEM certificates for it.", _REGISTRY)
+    ] = None,
 ) -> Cluster | None:
     if broker is None:
         return None
@@ -62,6 +89,15 @@ def _cluster(
         sasl_username=sasl_username,
         sasl_password=read_secret("HITHERTO_SASL_PASSWORD", sasl_password_file),
         sasl_plaintext=sasl_plaintext,
+        oauth_url=oauth_url,
+        oauth_scope=oauth_scope,
+        oauth_extensions=oauth_extensions,
+        oauth_token_file=oauth_token_file,
+        aws_region=aws_region,
+        schema_registry=schema_registry,
+        schema_registry_username=registry_username,
+        schema_registry_password=read_secret("HITHERTO_SCHEMA_REGISTRY_PASSWORD", registry_password_file),
+        schema_registry_ca=registry_ca,
     )
 
 

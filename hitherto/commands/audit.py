@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from hitherto.commands._files import Files, References, Since, SpecName, Until, references_of
+from hitherto.commands._files import Files, Since, SpecName, StreamFiles, Until, streams_of
 
 
 def audit(
@@ -12,7 +12,7 @@ def audit(
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
     since: Since = None,
     until: Until = None,
-    reference: References = None,
+    stream: StreamFiles = None,
 ) -> None:
     """Look for leaks in a spec's inputs. Exit 1 on a finding."""
     from hitherto.training.audit.run import audit as run
@@ -25,7 +25,7 @@ def audit(
         result = run(
             files,
             load_spec(spec),
-            references=references_of(reference),
+            streams=streams_of(stream),
             since=since,
             until=until,
             rejects=rejects,

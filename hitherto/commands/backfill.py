@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from hitherto.commands._files import Files, References, references_of
+from hitherto.commands._files import Files, StreamFiles, streams_of
 from hitherto.commands._kafka import kafka_command
 from stream_app.errors import InputError
 from stream_app.kafka.cluster import Cluster
@@ -17,7 +17,7 @@ def backfill(
     topics: Topics,
     model: Annotated[Path | None, typer.Option(help="The model that will serve; its spec is used.")] = None,
     spec: Annotated[str | None, typer.Option(help="Or that spec: a TOML file, or a built-in name.")] = None,
-    reference: References = None,
+    stream: StreamFiles = None,
     until: Annotated[
         str | None,
         typer.Option(
@@ -40,12 +40,12 @@ def backfill(
     if bool(model) == bool(spec):
         raise InputError("give either --model or --spec")
     loaded = parse_spec(read_folder(model)[1][SPEC].decode()) if model else load_spec(str(spec))
-    references = references_of(reference)
+    streams = streams_of(stream)
     until_us = None if until is None else period(loaded, None, until)[1]
-    sources = [*files, *(references[name] for name in sorted(references))]
+    sources = [*files, *(streams[name] for name in sorted(streams))]
     job = job_id((digest_of(file) for name in sources for file in data_files(name)), loaded, until_us)
     with Rejects(beside=topics.app) as rejects:
-        batches = read_events(files, loaded, references, rejects=rejects)
+        batches = read_events(files, loaded, streams, rejects=rejects)
         result = asyncio.run(load_history(cluster, topics, loaded, job, batches, until_us))
     again = f" ({result.already:,} by an earlier run)" if result.already else ""
     if result.applied:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from hitherto.commands._files import DaskCluster, Files, Output, References, references_of
+from hitherto.commands._files import DaskCluster, Files, Output, StreamFiles, streams_of
 
 
 def score(
@@ -11,7 +11,7 @@ def score(
     model: Annotated[Path, typer.Option(help="The model folder that `train` wrote.")],
     output: Output,
     shadow: Annotated[Path | None, typer.Option(help="A second model, to score the same features.")] = None,
-    reference: References = None,
+    stream: StreamFiles = None,
     cluster: DaskCluster = None,
 ) -> None:
     """Score files without a broker. A FILE of - reads JSON Lines from stdin, in the order of arrival."""
@@ -25,6 +25,6 @@ def score(
     console = Console(stderr=True)
     for note in scorer.model.notes:
         console.print(note, markup=False)
-    summary = export_scores(files, scorer, output, references_of(reference), cluster)
+    summary = export_scores(files, scorer, output, streams_of(stream), cluster)
     if output != "-" or console.is_terminal:
         console.print(summary.table())

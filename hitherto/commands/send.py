@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from hitherto.commands._files import Files, References, SpecName, references_of
+from hitherto.commands._files import Files, SpecName, StreamFiles, streams_of
 from hitherto.commands._kafka import kafka_command
 from stream_app.errors import InputError
 from stream_app.kafka.cluster import Cluster
@@ -15,7 +15,7 @@ def send(
     spec: SpecName,
     cluster: Cluster,
     topics: Topics,
-    reference: References = None,
+    stream: StreamFiles = None,
     rate: Annotated[
         float | None, typer.Option(help="Events a second. By default, as fast as possible.")
     ] = None,
@@ -37,14 +37,14 @@ def send(
     if rate is not None and not 0 < rate < 1e9:
         raise InputError("--rate must be above zero and below a billion")
     loaded = load_spec(spec)
-    topics.check([*loaded.streams, *ROLES])
+    topics.check(loaded, ROLES)
     if layout := asyncio.run(find_layout(cluster, topics)):
         topics = layout.topics
     with Rejects(beside=topics.app) as rejects:
-        batches = read_events(files, loaded, references_of(reference), rejects=rejects, reports=reports)
+        batches = read_events(files, loaded, streams_of(stream), rejects=rejects, reports=reports)
         if not reports:
             batches = (take(batch, batch[STREAM] != loaded.streams.index(FRAUDS)) for batch in batches)
         counts = asyncio.run(publish(cluster, topics, loaded, batches, rate))
-    for stream, count in counts.items():
-        if count or stream == TRANSACTIONS:
-            print(f"Sent {count:,} records to {topics[stream]}")
+    for name in loaded.streams:
+        if counts[name] or name == TRANSACTIONS:
+            print(f"Sent {counts[name]:,} records to {topics[name]}")

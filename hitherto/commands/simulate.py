@@ -1,4 +1,6 @@
 import sys
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -16,16 +18,33 @@ def simulate(
     new_accounts: Annotated[
         bool, Option("--new-accounts", help="Almost no sender returns, as in PaySim itself.")
     ] = False,
+    streams: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER", help="Also write logins, issuer answers and chargebacks, for paysim-streams."
+        ),
+    ] = None,
 ) -> None:
     """Write labelled transactions that the paysim specs can read."""
     from hitherto.training.files.output import open_output
     from hitherto.training.progress import progress
     from hitherto.training.simulate import chunks
+    from hitherto.training.simulate_streams import TIMES, around
+    from stream_app.errors import require_local
 
-    frauds = 0
-    with open_output(output) as write, progress("Simulating", total=rows) as advance:
+    require_local(streams, "the folder of --streams")
+    frauds, done, files = 0, 0, {name: streams / f"{name}.parquet" for name in TIMES} if streams else {}
+    with open_output(output) as write, progress("Simulating", total=rows) as advance, ExitStack() as stack:
+        writers = {name: stack.enter_context(open_output(file)) for name, file in files.items()}
         for chunk in chunks(rows, seed, new_accounts=new_accounts):
+            chunk, others = around(chunk, seed, done) if streams else (chunk, {})
             write(chunk)
-            frauds += int(chunk["isFraud"].sum())
+            for name, events in others.items():
+                writers[name](events)
+            frauds, done = frauds + int(chunk["isFraud"].sum()), done + chunk.height
             advance(chunk.height)
     print(f"Wrote {rows:,} transactions, {frauds:,} of them frauds, to {output}", file=sys.stderr)
+    if files:
+        print(
+            "Give the rest as", *(f"--stream {name}={file}" for name, file in files.items()), file=sys.stderr
+        )

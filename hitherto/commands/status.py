@@ -51,6 +51,10 @@ def _show(found: Status) -> None:
     )
     summary.add_row("Journal", f"{found.entries:,} entries, {found.unscored_entries:,} not yet scored")
     summary.add_row("Backfilled", f"{found.backfilled_events:,} events")
+    for stream, count in found.passed_over.items():
+        summary.add_row("Passed over", f"{count:,} records that are not {stream}")
+    for stream, count in found.waiting_followups.items():
+        summary.add_row("Waiting", f"{count:,} of {stream}, for their transactions")
     for topic, lag in found.lag.items():
         summary.add_row("Lag", f"{lag:,} on {topic}")
 

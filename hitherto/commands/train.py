@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from hitherto.commands._files import DaskCluster, Files, References, Since, SpecName, Until, references_of
+from hitherto.commands._files import DaskCluster, Files, Since, SpecName, StreamFiles, Until, streams_of
 from stream_app.errors import CheckFailed
 
 
@@ -14,7 +14,7 @@ def train(
     since: Since = None,
     until: Until = None,
     holdout: Annotated[float, Option(help="The share of the latest rows to test on; 0 fits on all.")] = 0.2,
-    reference: References = None,
+    stream: StreamFiles = None,
     cluster: DaskCluster = None,
 ) -> None:
     """Replay, fit, evaluate and audit, and write a model folder with its report."""
@@ -29,7 +29,7 @@ def train(
             files,
             load_spec(spec),
             output,
-            references=references_of(reference),
+            streams=streams_of(stream),
             since=since,
             until=until,
             holdout=holdout,

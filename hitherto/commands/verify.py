@@ -90,6 +90,7 @@ def _limits(report: Verification) -> list[str]:
         "from a checkpoint.": report.first_entry != (report.resumed_at or 0),
         f"Entries before {report.resumed_at}, where `resume` ran, were not checked.": report.resumed_at,
         f"{report.pending:,} transactions were still waiting to be scored.": report.pending,
+        f"{report.waiting:,} follow-ups were waiting for their transactions.": report.waiting,
         f"{report.expired:,} outcomes have expired from their topic and were not checked.": report.expired,
     }
     return [note for note, applies in notes.items() if applies]

@@ -17,6 +17,7 @@ import polars as pl
 from aiokafka import TopicPartition
 
 from hitherto.training.progress import progress
+from hitherto.training.recording import Streams
 from hitherto.training.replay import read_events
 from hitherto.training.send import publish
 from stream_app.errors import CheckFailed
@@ -56,9 +57,10 @@ class DemoApp:
                 child.kill()
         signal.signal(signal.SIGTERM, self._on_terminate)
 
-    def start(self, history: Path) -> None:
+    def start(self, history: Path, files: dict[str, Path]) -> None:
         """Backfill the history, and wait until a worker is ready to score on it."""
-        self._run("backfill", history, "--model", self._model.path).wait()
+        streams = (f"--stream={name}={file}" for name, file in files.items())
+        self._run("backfill", history, *streams, "--model", self._model.path).wait()
         self._check()
         state = self._folder / "state"
         self._run("worker", "--model", self._model.path, "--state-dir", state, "--port", self._port)
@@ -67,22 +69,22 @@ class DemoApp:
             self._check(deadline)
             time.sleep(0.1)
 
-    def score(self, events: pl.DataFrame) -> list[bytes]:
+    def score(self, events: pl.DataFrame, others: Streams) -> list[bytes]:
         """Send the events without their labels, and return their committed scores."""
 
         async def exchange() -> list[bytes]:
-            return (await asyncio.gather(self._send(events), self._receive(events.height)))[1]
+            return (await asyncio.gather(self._send(events, others), self._receive(events.height)))[1]
 
         return asyncio.run(exchange())
 
-    def trickle(self, events: pl.DataFrame, seconds: float) -> None:
-        rate = min(events.height / seconds, MAX_TRICKLE_RATE)
+    def trickle(self, events: pl.DataFrame, others: Streams, seconds: float) -> None:
+        rate = min(2 * events.height / seconds, MAX_TRICKLE_RATE)
         with suppress(KeyboardInterrupt, TimeoutError):
-            asyncio.run(asyncio.wait_for(self._send(events, rate), seconds))
+            asyncio.run(asyncio.wait_for(self._send(events, others, rate), seconds))
 
-    async def _send(self, events: pl.DataFrame, rate: float | None = None) -> None:
+    async def _send(self, events: pl.DataFrame, others: Streams, rate: float | None = None) -> None:
         spec = self._model.spec
-        batches = list(read_events(events, spec))
+        batches = list(read_events(events, spec, others))
         await publish(self._cluster, self.topics, spec, batches, rate, lambda _: self._check())
 
     async def _receive(self, count: int) -> list[bytes]:

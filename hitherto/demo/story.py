@@ -1,7 +1,8 @@
 """The demo's steps."""
 
 import time
-from collections.abc import Iterator
+from itertools import pairwise
+from math import inf
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -13,13 +14,14 @@ from hitherto.demo.display import Display
 from hitherto.stream import Stream
 from hitherto.training.progress import progress
 from hitherto.training.simulate import simulate
+from hitherto.training.simulate_streams import TIMES, around
 from hitherto.training.train import train
 from stream_app.errors import CheckFailed, InputError
 from stream_app.kafka.cluster import Cluster
 from stream_app.model import Model
 from stream_app.spec import load_spec
 
-SPEC = "paysim-preauth"
+SPEC = "paysim-streams"
 HISTORY, UNSEEN, MODEL = "history.parquet", "unseen.csv", "model"
 HISTORY_DAYS, UNSEEN_DAYS = 20, 6  # the days after those are traffic for the console
 BATCH_ROWS = 5000
@@ -32,22 +34,32 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
     label = str(spec.events.label)
 
     with display.step("Simulate") as say:
-        payments = simulate(rows, seed)
-        day = (pl.col("step") - 1) // 24
-        history = payments.filter(day < HISTORY_DAYS)
-        unseen = payments.filter(day.is_between(HISTORY_DAYS, HISTORY_DAYS + UNSEEN_DAYS, closed="left"))
-        later = payments.filter(day >= HISTORY_DAYS + UNSEEN_DAYS)
-        history.write_parquet(folder / HISTORY)
+        payments, others = around(simulate(rows, seed), seed)
+        hours = [-inf, 24 * HISTORY_DAYS, 24 * (HISTORY_DAYS + UNSEEN_DAYS), inf]
+        (history, known), (unseen, meanwhile), (later, afterwards) = (
+            (
+                _between(payments, "step", *span),
+                {n: _between(some, TIMES[n], *span) for n, some in others.items()},
+            )
+            for span in pairwise(hours)
+        )
+        history.drop(label).write_parquet(folder / HISTORY)  # its labels come from the chargebacks
         unseen.write_csv(folder / UNSEEN)
-        say(f"{rows:,} payments over a month, {payments[label].sum():,} of them fraud")
+        files = {name: folder / f"{name}.parquet" for name in known}
+        for name, file in files.items():
+            known[name].write_parquet(file)
+            meanwhile[name].write_csv(folder / f"unseen-{name}.csv")
+        say(
+            f"{rows:,} payments over a month, {payments[label].sum():,} of them fraud; logins and chargebacks"
+        )
 
     with display.step("Train") as say:
-        training = train(folder / HISTORY, spec, folder / MODEL)
+        training = train(folder / HISTORY, spec, folder / MODEL, streams=files)
         audit = f"{len(training.findings)} audit findings" if training.findings else "no leak found"
         say(f"on the first {HISTORY_DAYS} days, {len(spec.model.inputs)} inputs; {audit}")
 
     if cluster is None:
-        outcomes = _embedded(display, training.model, folder / HISTORY, unseen.select(list(spec.fields)))
+        outcomes = _embedded(display, training.model, folder / HISTORY, files, unseen.drop(label), meanwhile)
         display.results(_joined(unseen, outcomes), label)
         display.next_steps(folder / MODEL / "report.html", on_kafka=False)
         return
@@ -56,38 +68,47 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
 
     with DemoApp(cluster, folder, training.model) as app:
         with display.step("Backfill") as say:
-            app.start(folder / HISTORY)
+            app.start(folder / HISTORY, files)
             say(f"{history.height:,} past payments into the Faust worker of app {app.topics.app}")
         with display.step("Stream") as say:
             started = time.perf_counter()
-            outcomes = app.score(unseen)
+            outcomes = app.score(unseen.drop(label), meanwhile)
             say(f"{_rate(len(outcomes), started)}, Kafka to Kafka")
         display.results(_joined(unseen, outcomes), label)
         display.next_steps(folder / MODEL / "report.html", on_kafka=True)
         if stay_s:
             display.console_page(app.url, stay_s)
-            app.trickle(later, stay_s)
+            app.trickle(later.drop(label), afterwards, stay_s)
 
 
-def _embedded(display: Display, model: Model, history: Path, events: pl.DataFrame) -> list[bytes]:
+def _between(events: pl.DataFrame, time: str, after: float, until: float) -> pl.DataFrame:
+    return events.filter(pl.col(time).is_between(after, until, closed="right"))
+
+
+def _embedded(
+    display: Display,
+    model: Model,
+    history: Path,
+    files: dict[str, Path],
+    events: pl.DataFrame,
+    others: dict[str, pl.DataFrame],
+) -> list[bytes]:
     with Stream(model) as stream:
         with display.step("Backfill") as say:
-            say(f"{stream.backfill(history):,} past payments into RocksDB")
+            say(f"{stream.backfill(history, streams=files):,} past payments into RocksDB")
         with display.step("Stream") as say, progress("Scoring", events.height) as advance:
             outcomes: list[bytes] = []
-            batches = list(_payloads(events))
-            outcomes += stream.score_json(batches[0][:1])  # a first event may have kernels to compile
-            batches[0] = batches[0][1:]
-            started = time.perf_counter()
-            for batch in batches:
-                outcomes += stream.score_json(batch)
-                advance(len(batch))
-            say(f"{_rate(len(outcomes), started)}, JSON to JSON")
+            reached, started = -inf, time.perf_counter()
+            for batch in events.iter_slices(BATCH_ROWS):
+                for name, some in others.items():
+                    stream.record_many(
+                        name, _between(some, TIMES[name], reached, batch["step"][-1]).to_dicts()
+                    )
+                outcomes += stream.score_json(batch.write_ndjson().encode().splitlines())
+                reached = batch["step"][-1]
+                advance(batch.height)
+            say(f"{_rate(len(outcomes), started)}, with the events around them")
     return outcomes
-
-
-def _payloads(events: pl.DataFrame) -> Iterator[list[bytes]]:
-    return (batch.write_ndjson().encode().splitlines() for batch in events.iter_slices(BATCH_ROWS))
 
 
 def _rate(count: int, started: float) -> str:

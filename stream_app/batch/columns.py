@@ -4,7 +4,7 @@ Numbers, booleans (0 and 1) and times (microseconds since 1970) are float64 with
 `Text`. A batch is a plain dict of these and not a data frame, so that a batch of one costs microseconds.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
@@ -19,14 +19,22 @@ from stream_app.batch.packed import end_to_end
 if TYPE_CHECKING:
     import polars as pl
 
-TIME = "_time"  # a transaction's own time, also on its fraud report; when a reference row became valid
-AT = "_at"  # when the event takes effect: TIME, except that a fraud report takes effect once it is known
+TIME = (
+    "_time"  # a transaction's own time, also on its follow-ups once they are joined to it; any other event's
+)
+AT = "_at"  # when the event takes effect: TIME, except that a follow-up takes effect once it is known
+UNTIMED = -(2.0**62)  # as AT, until a follow-up that has only a delay is joined
 STREAM = "_stream"  # an index into Spec.streams
 LABEL = "_label"
 LABEL_TIME = "_label_time"
 PARTITION, OFFSET, SENT = "_partition", "_offset", "_sent"  # what the journal notes of an input record
+GENUINE = "_genuine"  # 1 where a fraud report says that there was no fraud
+ASSUMED = "_assumed"  # 1 where a fraud report has no time of its own, and so is newer than no other
+UNTIL = "_until"  # where present, the row takes an earlier follow-up back, from this time on
+SERIAL = "_serial"  # counts follow-ups, to tell apart those of one time and value
+HELD = "_held"  # no earlier follow-up can be taken back any more
 LATE = "late"
-TRANSACTION, REPORT = 0, 1  # in STREAM; higher numbers are reference data
+TRANSACTION, REPORT = 0, 1  # in STREAM
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -145,6 +153,14 @@ def take(batch: Columns, rows: Rows) -> Columns:
     if not isinstance(rows, slice) and rows.dtype == bool:
         rows = np.flatnonzero(rows)
     return {name: column[rows] for name, column in batch.items()}
+
+
+def without(batch: Columns, rows: NDArray[np.integer] | list[int]) -> Columns:
+    return take(batch, np.delete(np.arange(length(batch)), rows)) if len(rows) else batch
+
+
+def only(batch: Columns, names: Container[str]) -> Columns:
+    return {name: column for name, column in batch.items() if name in names}
 
 
 def pieces(batch: Columns, size: int) -> Iterator[Columns]:

@@ -21,6 +21,11 @@ NONE = np.empty(0, ROW)
 _decode = msgspec.json.Decoder(Heading).decode
 
 
+def input_name(topic: str, stream: str | None) -> str:
+    """Streams that share a topic are accounted for apart. No topic's own name has a space."""
+    return f"{topic} (as {stream})" if stream else topic
+
+
 class Published:
     """For each input partition, one row for each outcome, sorted by source offset."""
 
@@ -81,5 +86,7 @@ class Published:
                 continue
             headers = carried(record.headers) if record.headers else b""
             row = source.offset, hash((record.key, headers, record.value)), partition.partition, record.offset
-            rows[source.topic, source.partition].append(row)
+            rows[input_name(source.topic, source.stream) if source.topic else None, source.partition].append(
+                row
+            )
         return rows

@@ -38,15 +38,20 @@ async def _moved(
     faults = await input_faults(layout, reader, position, deep=True) if position else []
     if not position or not (faults := [fault for fault in faults if fault.kind != "expired"]):
         raise InputError(f"no input of {layout.topics.app} was replaced or cut short: nothing to do")
-    done, unused = [], dict(offsets)
-    for kind, topic, number, words in faults:
+    done, unused, cleared = [], dict(offsets), set[str]()
+    for kind, topic, number, words, role in faults:
         if kind == "replaced":
-            (role,) = (role for role, (name, _) in position.inputs.items() if name == topic)
             position.inputs[role] = name, _ = layout.topics[role], ""
-            position.offsets.pop(topic, None)
-            position.marks.pop(topic, None)
-            done.append(f"{name} is read from its beginning")
-            given = [source for source in offsets if source.topic == name]
+            if (name == topic and topic not in cleared) or all(
+                other != topic for other, _ in position.inputs.values()
+            ):
+                position.offsets.pop(topic, None)
+                position.marks.pop(topic, None)
+                cleared.add(topic)
+            done.append(
+                f"{name} is read from {'where it stands' if name in position.offsets else 'its beginning'}"
+            )
+            given = [source for source in unused if source.topic == name]
         elif (source := TopicPartition(topic, number)) in offsets:
             position.marks.get(topic, {}).pop(source.partition, None)
             given = [source]

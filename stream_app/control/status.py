@@ -38,6 +38,8 @@ class Status(Struct):
     entries: int
     unscored_entries: int
     backfilled_events: int
+    passed_over: dict[str, int]  # records, by stream
+    waiting_followups: dict[str, int]
     problems: list[str]  # why input is not being scored
     alarms: list[str]  # what is wrong with the input that is
     codes: list[str]  # of both
@@ -83,6 +85,8 @@ async def status_of(layout: Layout) -> Status:
         entries=position.entries,
         unscored_entries=flow.unscored_entries,
         backfilled_events=sum(loaded.rows for loaded in position.backfills.values()),
+        passed_over=position.passed,
+        waiting_followups=position.waiting,
         problems=[problem.message for problem in found if problem.code not in ALARMS],
         alarms=[problem.message for problem in found if problem.code in ALARMS],
         codes=list(dict.fromkeys(problem.code for problem in found)),

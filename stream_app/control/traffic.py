@@ -12,6 +12,7 @@ from stream_app.batch.columns import TIME, Columns, concat
 from stream_app.control.labels import Labeller
 from stream_app.errors import InputError
 from stream_app.kafka.reader import Reader
+from stream_app.kafka.registry import as_json
 from stream_app.kafka.topics import Topics
 from stream_app.messages import Decoder, Source
 from stream_app.protocol.layout import SCORES
@@ -81,7 +82,7 @@ class Traffic:
             first, last = max(held.start, min(wanted, default=0)), min(held.stop - 1, max(wanted, default=-1))
             async for records in self.reader.read(source, first, last + 1):
                 chosen = [record for record in records if record.offset in wanted]
-                batch, rows, _ = decoder.decode([record.value for record in chosen])
+                batch, rows, _ = decoder.decode(await as_json(self.reader.cluster, [r.value for r in chosen]))
                 found += [wanted[chosen[row].offset] for row in rows]
                 batches.append(batch)
         return found, concat(batches)

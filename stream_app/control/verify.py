@@ -1,7 +1,7 @@
 """Recomputing every outcome from the recorded order, and comparing it with what was published."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import compress, repeat
 
@@ -9,15 +9,15 @@ import numpy as np
 from aiokafka import TopicPartition
 from msgspec import Struct, field
 
-from stream_app.batch.columns import OFFSET, PARTITION, STREAM, Columns, take
-from stream_app.control.published import Published
+from stream_app.batch.columns import OFFSET, PARTITION, STREAM, Columns, only, take
+from stream_app.control.published import Published, input_name
 from stream_app.control.recorded import replayed
 from stream_app.engine import derive
 from stream_app.errors import CheckFailed
 from stream_app.kafka.reader import Reader, describe
 from stream_app.protocol.envelopes import Envelopes
 from stream_app.protocol.integrity import faults_of
-from stream_app.protocol.layout import COMMANDS, INTAKE, REJECTS, SCORES, Layout
+from stream_app.protocol.layout import INTAKE, REJECTS, SCORES, Layout
 from stream_app.protocol.records import Entry, Offsets, Position, Resumed
 from stream_app.scoring.catalog import ModelCatalog
 from stream_app.scoring.outcomes import Outcomes, score_or_reject
@@ -35,6 +35,8 @@ class Verification(Struct):
     differing: int = 0
     unexpected: int = 0  # outcomes of no input, or of the wrong kind
     pending: int = 0  # journalled, and not yet scored
+    waiting: int = 0  # follow-ups that wait for their transaction
+    passed_over: int = 0  # records that were not a stream's
     expired: int = 0  # outcomes that retention has deleted
     first_entry: int | None = None  # above 0 if the journal's start has expired
     resumed_at: int | None = None  # the entry at which `resume` last moved an input; none before is checked
@@ -67,7 +69,7 @@ async def verify_app(
         async for entry, events, prior in replayed(layout, spec, position.entries):
             if entry.number >= resumed.entry:
                 check.begin(entry.number, entry.starts if entry.number > resumed.entry else resumed.inputs)
-                check.note_journalled(spec, events)
+                check.note_journalled(spec, entry, events)
                 if _unscored(entry, next_turns):
                     check.report.pending += len(entry.keys)
                     continue
@@ -89,7 +91,7 @@ async def verify_app(
         check.report.resumed_at = resumed.entry if position.resumed else None
         if resumed.entry == position.entries:
             check.begin(resumed.entry, resumed.inputs)
-        await check.account_for_the_rest()
+        await check.account_for_the_rest(spec)
     return check.report
 
 
@@ -112,14 +114,20 @@ class _Check:
         if self.report.first_entry is None:
             self.report.first_entry, self._starts = entry, starts
 
-    def note_journalled(self, spec: Spec, events: Columns) -> None:
-        if OFFSET not in events:  # backfilled, so there is no input record
+    def note_journalled(self, spec: Spec, entry: Entry, events: Columns) -> None:
+        for stream, partitions in entry.passed.items():
+            for number, passed in partitions.items():
+                self._journalled[self._input(spec, stream, number)].append(np.array(passed))
+                self.report.passed_over += len(passed)
+        if OFFSET not in events:
             return
-        for stream in np.unique(events[STREAM]).tolist():
-            topic, rows = self._layout.topics[spec.streams[int(stream)]], events[STREAM] == stream
-            partitions, offsets = events[PARTITION][rows], events[OFFSET][rows].astype(np.int64)
-            for number in np.unique(partitions).tolist():
-                self._journalled[TopicPartition(topic, int(number))].append(offsets[partitions == number])
+        # What was backfilled or is taken back has no input record.
+        events = take(only(events, (STREAM, PARTITION, OFFSET)), ~np.isnan(events[OFFSET]))
+        for number in np.unique(events[STREAM]).astype(int).tolist():
+            rows = take(events, events[STREAM] == number)
+            for partition in np.unique(rows[PARTITION]).tolist():
+                offsets = rows[OFFSET][rows[PARTITION] == partition].astype(np.int64)
+                self._journalled[self._input(spec, spec.streams[number], int(partition))].append(offsets)
 
     def set_aside(self, entry: Entry, outcomes: Outcomes) -> None:
         for source, rows, _ in self._by_source(outcomes.scored):
@@ -145,27 +153,37 @@ class _Check:
         for source, _, offsets in self._by_source(failed):
             self.report.rejects += int(self._expect(self.rejects, self.scores, source, offsets)[1].sum())
 
-    async def account_for_the_rest(self) -> None:
+    async def account_for_the_rest(self, spec: Spec) -> None:
         """An input record that is not in the journal must be a reject, and nothing else may be published."""
         report, reached = self.report, self._position.offsets
         if report.first_entry is None and report.entries:
             raise CheckFailed("nothing can be verified: the journal has expired up to the last checkpoint")
         latest = (await self._layout.position(self._reader) or self._position).offsets
-        inputs = {TopicPartition(topic, number) for topic in reached for number in reached[topic]}
+        inputs = {
+            self._input(spec, stream, number): stream
+            for stream in spec.streams
+            for number in reached.get(self._layout.topics[stream], ())
+        }
+        waiting = Counter(self._position.waiting)
         for source in sorted({*inputs, *self.scores.rows, *self.rejects.rows}):
-            if source.topic == self._layout.topics[COMMANDS]:
-                continue
+            real = self._layout.partition(inputs[source], source.partition) if source in inputs else source
             start, end, now = (
-                o.get(source.topic, {}).get(source.partition, 0) for o in (self._starts, reached, latest)
+                o.get(real.topic, {}).get(real.partition, 0) for o in (self._starts, reached, latest)
             )
             journalled, repeats = np.unique(_joined(self._journalled[source]), return_counts=True)
             self._find("repeated", source, journalled[repeats > 1], "is in the journal twice")
-            kept_from = max(start, await self._reader.start(source)) if source in inputs else end
+            kept_from = max(start, await self._reader.start(real)) if source in inputs else end
             stored = [
-                np.array([r.offset for r in some]) async for some in self._reader.read(source, kept_from, end)
+                np.array([r.offset for r in some]) async for some in self._reader.read(real, kept_from, end)
             ]
             others = np.setdiff1d(_joined(stored), journalled)
-            report.rejects += int(self._expect(self.rejects, self.scores, source, others)[1].sum())
+            unanswered = others[self.rejects.find(source, others)[1] == 0]
+            excused = unanswered[max(len(unanswered) - waiting[inputs.get(source, "")], 0) :]
+            waiting[inputs.get(source, "")] -= len(excused)
+            report.waiting += len(excused)
+            report.rejects += int(
+                self._expect(self.rejects, self.scores, source, np.setdiff1d(others, excused))[1].sum()
+            )
             known = np.concatenate([journalled, others])
             for published, since in (self.scores, start), (self.rejects, kept_from):
                 offsets = published.offsets(source)
@@ -174,6 +192,10 @@ class _Check:
                 self._find("unexpected", source, strays, "has an outcome, but no such input was read")
         for partition, offset in [*self.scores.unreadable, *self.rejects.unreadable]:
             self._find("unexpected", partition, np.array([offset]), "does not name its source")
+
+    def _input(self, spec: Spec, stream: str, number: int) -> TopicPartition:
+        named = stream if self._layout.shares_topic(stream, spec.streams) else None
+        return TopicPartition(input_name(self._layout.topics[stream], named), number)
 
     def _expect(
         self, right: Published, wrong: Published, source: TopicPartition, offsets: np.ndarray

@@ -31,6 +31,15 @@ from stream_app.engine.summary import (
     walk_back,
 )
 from stream_app.engine.timelines import Retention, Timeline, add_event, begin_walk, newest, retire, timeline
+from stream_app.engine.withdrawals import (
+    Companions,
+    Moment,
+    Withdrawal,
+    note,
+    with_withdrawn,
+    withdraw,
+    withdrawn_after,
+)
 
 ABSURD_US = 365 * 86400e6  # an event further ahead than this does not make others late
 
@@ -43,8 +52,8 @@ WINDOW, HOW, DEFAULT = range(3)
 BLOCK = 128  # rows whose summaries are kept before they are turned into outputs
 _AHEAD = 8  # rows between asking memory for what a row will need and reading it
 
-# Bits of `marks`, which say for each lookup and row why the event is late.
-BEHIND, FORGOTTEN = 1, 2
+# Bits of `marks`, by lookup and row: why the event is late, or that what it withdraws is gone.
+BEHIND, FORGOTTEN, LOST = 1, 2, 4
 
 
 class Reads(NamedTuple):
@@ -76,6 +85,8 @@ class SeriesInput(NamedTuple):
     settled: Numbers
     new_times: Numbers  # [write, row]: what a row records under its first lookup, where not NaN
     new_values: Numbers
+    untils: Numbers  # where not NaN, the row's event is withdrawn instead. Empty if none is
+    serials: Numbers  # of follow-ups; it may be empty too
 
 
 class Route(NamedTuple):
@@ -85,6 +96,7 @@ class Route(NamedTuple):
     order: Addresses  # the rows, as they are visited
     records: Addresses  # [lookup, row]; 0 where the key is missing
     pairs: Keys  # [lookup, row], if the label is that of pairs
+    companions: Companions
 
 
 class Results(NamedTuple):
@@ -104,11 +116,13 @@ def advance(
 ) -> int:
     """Visit the rows from `start` in their order until the arena is full, and return where to go on."""
     arena, order, records, first = memory.arena, route.order, route.records, start
-    windows, detail = reads.windows, retention.detail
+    windows, detail, companions = reads.windows, retention.detail, route.companions
     for visit in range(start, len(order)):
         row = int64(order[uint64(visit)])
         now, clock = events.times[uint64(row)], events.clocks[uint64(row)]
         cutoff, reading = events.settled[uint64(row)] - retention.idle_us, events.reading[uint64(row)]
+        horizon = min(now, clock) - retention.keep_us if now <= clock + ABSURD_US else -math.inf
+        withdraws = len(events.untils) > 0 and not math.isnan(events.untils[row])
         if visit + 2 * _AHEAD < len(order):
             _look_ahead(arena, events, route, visit)
 
@@ -123,7 +137,14 @@ def advance(
                 place = retire(memory, place, retention.expires, detail)
                 line = timeline(arena, place.section)
                 latest = newest(arena, line)
-            if now + retention.lateness_us < latest and reading:
+            if withdraws and lookup == 0 and place.record:
+                event = Withdrawal(now, events.new_values[0, row], events.serials[row], events.untils[row])
+                record, found = withdraw(memory, retention, companions, place, event, Moment(horizon, cutoff))
+                results.marks[lookup, row] = 0 if found else LOST
+                place = find(arena, record, name_of(route, lookup, row))
+                line = timeline(arena, place.section)
+            stood_until = withdrawn_after(arena, place.record, companions) if place.record else -math.inf
+            if now + retention.lateness_us < latest and reading and not withdraws:
                 results.marks[lookup, row] = BEHIND * _overtaken(arena, line, now, clock, retention)
 
             walk, newer, resumes_after = NO_WALK, NOTHING, math.inf
@@ -141,21 +162,35 @@ def advance(
                             summary = merge(summary, newer, wanted)
                         if low == -math.inf:
                             summary = merge(load(arena, line.folded), summary, wanted)
+                    if now < stood_until < cutoff:
+                        summary = UNKNOWN
+                    elif now < stood_until:
+                        summary = with_withdrawn(
+                            arena, place.record, companions, summary, now, low, high, wanted
+                        )
                     edge = low if low > -math.inf else high + 1  # from here on, single events must be known
                     last_folded = arena[uint64(line.folded + LAST_TIME)]
-                    if edge <= last_folded or (retention.expires and edge < cutoff):
+                    if (
+                        edge <= last_folded
+                        or (retention.expires and edge < cutoff)
+                        or not summary[COUNT] >= 0
+                    ):
                         summary = UNKNOWN
                         results.marks[lookup, row] |= FORGOTTEN
                 save(reads.summaries, (window * BLOCK + visit - first) * SUMMARY_WORDS, summary)
                 window += 1
 
-        for write in range(len(events.new_times)):
+        for write in range(0 if withdraws else len(events.new_times)):
             time, value = events.new_times[write, uint64(row)], events.new_values[write, uint64(row)]
             if place.record and not math.isnan(time):
                 if not place.section:
                     place = add(memory, place.record, name_of(route, int64(0), row), route.label & 1 == 1)
-                horizon = min(now, clock) - retention.keep_us if now <= clock + ABSURD_US else -math.inf
                 place = add_event(memory, place, time, value, horizon, detail)
+                if companions.serials and len(events.serials):
+                    moment = Moment(horizon, cutoff)
+                    note(
+                        memory, retention, place.record, companions.serials, time, events.serials[row], moment
+                    )
 
         full = arena[SPARE_CHUNKS] < STEP_CHUNKS * len(records)
         if full or visit + 1 == min(first + BLOCK, len(order)):

@@ -46,6 +46,7 @@ class BackedCache(Cache):
         self.store, self._other_bytes = store, other_bytes
         lifetimes = [(each.idle_us, each.expires, each.detail) for each in retentions]
         self._lifetimes = np.array(lifetimes, np.float64).reshape(-1, 3)
+        self._holding = np.array([each.holds for each in retentions], bool)
         self._page_count = leading(store, PAGE_COUNT, RECORD_PREFIX, PAGE)
         self.memory.arena[LAST_PAGE] = 0 if self._page_count is None else whole_number(self._page_count)
         # If the store began empty, this knows every key that it holds and the cache does not.
@@ -78,12 +79,14 @@ class BackedCache(Cache):
             self._evict(self._limit_bytes - self._limit_bytes // SHARE * 3 // 2)
             self._saved, self._least_bytes = False, self._held_bytes()
 
-    def changes(self, clock: float) -> Iterator[Run]:
+    def changes(self, clock: float, held: float) -> Iterator[Run]:
         """In pieces. All must be in the store before the cache is used again."""
         touched = np.empty((self.unsaved, saving.CHANGED_WORDS), np.int64)
         touched[:, RECORD] = np.concatenate([touched[:0, RECORD], *self._unsaved])
         self._unsaved, self.unsaved_bytes, self._saved = [], 0, True
-        self.run(saving.tidy, len(touched), self._lifetimes, clock, touched)
+        lifetimes = self._lifetimes.copy()
+        lifetimes[self._holding, saving.IDLE_US] += clock - held if held < clock else 0
+        self.run(saving.tidy, len(touched), lifetimes, clock, touched)
         rows = np.flatnonzero(touched[:, RECORD])
         rows = rows[_in_order(touched[rows, NAME].view(np.uint64), touched[rows, TABLE].view(np.uint64))]
         for start in range(0, len(rows), _PIECE_RECORDS):

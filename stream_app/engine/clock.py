@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.batch.columns import AT, REPORT, STREAM, TRANSACTION, Columns, Numbers, keys_of, length
+from stream_app.batch.columns import (
+    AT,
+    STREAM,
+    TRANSACTION,
+    UNTIMED,
+    Columns,
+    Flags,
+    Numbers,
+    keys_of,
+    length,
+)
 from stream_app.batch.jit import int64, kernel, subroutine
 from stream_app.batch.keys import Keys
 from stream_app.engine.arena import copy
@@ -56,6 +66,9 @@ class Clock:
         texts = sorted(name for name in fields if spec.kinds[name] in TEXT_KINDS)[:_MOST_IDS]
         self._accounts = [name if spec.kinds[name] == "id" else None for name in texts]
         self._rules = _Rules(float(spec.events.lateness.us), float(spec.events.max_delay.us), len(keys) > 1)
+        self._timely = np.array(
+            [name not in spec.reference for name in spec.streams]
+        )  # they fold by the clock
         self._state = self._completed(np.array([-np.inf, 0, 0, *[np.inf] * (STRAGGLERS + 1)]))
 
     def stamp(self, batch: Columns) -> Columns:
@@ -65,7 +78,9 @@ class Clock:
             if name and name in batch:
                 accounts[number] = keys_of(batch[name])
         out = np.empty((3, length(batch)))
-        unsettled, punctual = _tick(self._state, self._rules, batch[STREAM], batch[AT], accounts, out)
+        unsettled, punctual = _tick(
+            self._state, self._rules, self._timely, batch[STREAM], batch[AT], accounts, out
+        )
         columns = {CLOCK: out[0]}
         if unsettled:
             columns[SETTLED] = out[1]
@@ -98,7 +113,13 @@ class Clock:
 
 @kernel
 def _tick(
-    state: Numbers, rules: _Rules, streams: Numbers, times: Numbers, accounts: Keys, out: Numbers
+    state: Numbers,
+    rules: _Rules,
+    timely: Flags,
+    streams: Numbers,
+    times: Numbers,
+    accounts: Keys,
+    out: Numbers,
 ) -> tuple[bool, bool]:
     """Fill in the three columns, and say whether the last two are needed."""
     lateness, max_delay, shared = rules
@@ -107,7 +128,7 @@ def _tick(
     unsettled = any_punctual = False
     for row in range(len(times)):
         time, punctual = times[row], False
-        if streams[row] <= REPORT:
+        if timely[int(streams[row])] and time > UNTIMED:
             if state[_SETTLED] == -math.inf and time + max_delay < state[_START] < math.inf:
                 _start_again(state, track, rival, lateness)
             state[_OLDEST], state[_NEWEST] = min(state[_OLDEST], time), max(state[_NEWEST], time)

@@ -4,43 +4,57 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stream_app.batch.columns import STREAM, TRANSACTION, Columns, blank, length, take
 from stream_app.batch.packed import pairs_in
 from stream_app.engine.history import CACHE_BYTES, History
 from stream_app.engine.sequencer import Sequencer
-from stream_app.engine.store import DEFINITIONS, SEQUENCER, Store, leading, records_under
+from stream_app.engine.store import DEFINITIONS, SEQUENCER, Store, leading
 from stream_app.errors import HithertoError, StateDamaged
 from stream_app.spec import TEXT_KINDS, Spec
 
 
 class Engine:
-    def __init__(self, spec: Spec, store: Store | None = None, cache_bytes: int = 6 * CACHE_BYTES) -> None:
-        self.spec, self._store = spec, store
-        self._sequencer = Sequencer(spec)
+    def __init__(
+        self,
+        spec: Spec,
+        store: Store | None = None,
+        cache_bytes: int = 6 * CACHE_BYTES,
+        spill: Store | None = None,
+        by_id: bool = True,
+    ) -> None:
+        """Without a `store`, history stays in memory, and only the Sequencer may `spill`."""
+        self.spec, self._store, self._spill = spec, store, store or spill
         self._failure: HithertoError | None = None
         with self._intact():
             self._history = History(spec, store, cache_bytes=cache_bytes)
-            if store:
-                leading(store, SEQUENCER, DEFINITIONS)
-                self._sequencer.restore(dict(records_under(store, SEQUENCER)))
+            leading(store, SEQUENCER, DEFINITIONS)
+            self._sequencer = Sequencer(spec, self._spill, by_id)
 
-    def process(self, batch: Columns) -> tuple[Columns, NDArray[np.intp]]:
-        """The accepted transactions with their features, and the rows of the batch that were repeats."""
-        if self._history.full:
+    def process(self, batch: Columns, now: float = 0.0) -> tuple[Columns, Columns]:
+        """The accepted transactions with their features, and the events that were refused."""
+        admitted, refused = self.admit(batch, now)
+        with self._intact():
+            prior = self._history.advance(admitted)
+        return derive(self.spec, admitted, prior), refused
+
+    def admit(self, batch: Columns, now: float = 0.0) -> tuple[Columns, Columns]:
+        """Only the first step, for a caller that runs History itself."""
+        if self._history.full or self._sequencer.full:
             self.checkpoint()
         with self._intact():
-            admitted, repeats = self._sequencer.admit(batch)
-            prior = self._history.advance(admitted)
-        return derive(self.spec, admitted, prior), repeats
+            return self._sequencer.admit(batch, now)
+
+    def expired(self, now: float) -> Iterator[Columns]:
+        """The follow-ups that have waited too long for their transaction."""
+        with self._intact():
+            yield from filter(length, iter(lambda: self._sequencer.expire(now), None))
 
     def checkpoint(self) -> None:
         """Bring the store up to date, in one write."""
-        if self._store:
+        if self._spill:
             with self._intact():
-                self._store.write(chain(pairs_in(self._history.changes()), self._sequencer.changes()))
+                history = pairs_in(self._history.changes()) if self._store else ()
+                self._spill.write(chain(self._sequencer.changes(), history))
 
     @contextmanager
     def _intact(self) -> Iterator[None]:

@@ -11,7 +11,8 @@ import numpy as np
 from stream_app.batch.columns import AT, LATE, TRANSACTION, Columns, blank, length, take
 from stream_app.batch.packed import Run
 from stream_app.engine.advance import BEHIND
-from stream_app.engine.plan import Plan
+from stream_app.engine.plan import CORRECTION, Plan
+from stream_app.engine.running_sums import DOUBT
 from stream_app.engine.state import State
 from stream_app.engine.steps import SeriesRunner, SharedWork
 from stream_app.engine.store import Store
@@ -33,14 +34,19 @@ class History:
         cache_bytes: int = CACHE_BYTES,
         features: Mapping[str, Feature] | None = None,
     ) -> None:
-        """Without a store, `features` may be those of one key alone."""
+        """`features` may be only some of the spec's."""
         self._spec, self._shard, self._shards = spec, shard, shards
         self._features = features or spec.prior_features
         self._plan = Plan(spec, self._features)
         self._state = State(spec, self._plan, store, [shard, shards], cache_bytes)
-        needed = spec.closure(self._features)
-        self._inputs = {name: spec.kinds[name] in TEXT_KINDS for name in needed & {*spec.fields, *spec.joins}}
+        needed, kinds = spec.closure(self._features), spec.all_kinds
+        self._inputs = {name: kinds[name] in TEXT_KINDS for name in needed - {*spec.derived, *spec.history}}
         self._inputs |= {name: True for feature in spec.joins.values() for name in feature.key}
+        self._counts_defaults = {
+            name: feature.default
+            for name, feature in self._features.items()
+            if feature.agg in ("distinct", "seen") and feature.default is not None
+        }
         self._derivation = spec.derivation_of(needed)
         self._threads = ThreadPoolExecutor(os.cpu_count(), "series")  # they start on first use
 
@@ -71,17 +77,20 @@ class History:
 
     def advance_prepared(self, batch: Columns) -> Columns:
         work = SharedWork(batch, self._shard, self._shards)
-        self._state.begin(work.settled)
+        self._state.begin(work.settled, work.held)
         self._run_steps(work)
 
         stale = batch[AT] < work.settled - self._spec.events.max_delay.us
         prior = {name: work.results[name] for name in self._features}
+        for name in self._plan.corrected:
+            doubted = (correction := work.results[CORRECTION + name]) > DOUBT / 2
+            work.late.append(doubted)
+            prior[name] = np.where(doubted, np.nan, prior[name] + correction)
         for name, guard in self._plan.guards.items():
-            unsure = stale | (work.marks[guard] & BEHIND > 0)
-            work.late.append(unsure)
-            if (default := self._features[name].default) is not None:
-                prior[name][prior[name] == 0] = default
+            work.late.append(unsure := stale | (work.marks[guard] & BEHIND > 0))
             prior[name][unsure] = np.nan
+        for name, default in self._counts_defaults.items():
+            prior[name][prior[name] == 0] = default
         prior[LATE] = reduce(np.logical_or, work.late, stale).astype(np.float64)
         prior = take(prior, work.rows_of(TRANSACTION)) if work.mixed else prior
         for name, feature in self._features.items():

@@ -27,9 +27,10 @@ from stream_app.engine.arena import (
 from stream_app.engine.loading import want
 from stream_app.engine.records import SECTIONS, current, used
 from stream_app.engine.saving import WHERE, Nodes
-from stream_app.engine.sections import KIND, TREE, after, body, find
+from stream_app.engine.sections import KIND, TREE, SectionName, after, body, find
 from stream_app.engine.summary import FIRST_TIME, LAST_TIME
 from stream_app.engine.timelines import Retention, timeline
+from stream_app.engine.withdrawals import withdrawn_after
 
 
 @kernel
@@ -53,6 +54,23 @@ def needed_by_rows(
                 continue
             place = find(arena, current(arena, record), name_of(route, lookup, row))
             trunk = timeline(arena, place.section).trunk
+            withdraws = len(events.untils) > 0 and not math.isnan(events.untils[row])
+            if withdraws and trunk:
+                _between(arena, trunk, -math.inf, math.inf, wanted)
+            every_leaf = withdraws or now < withdrawn_after(arena, place.record, route.companions)
+            for label in (route.companions.withdrawn, route.companions.serials):
+                section = (
+                    find(arena, place.record, SectionName(label, int64(0), int64(0))).section if label else 0
+                )
+                other = timeline(arena, section).trunk
+                if other:
+                    _between(
+                        arena,
+                        other,
+                        -math.inf if every_leaf else now,
+                        math.inf if every_leaf else now,
+                        wanted,
+                    )
             if not trunk:
                 continue
             for window in range(len(windows) if events.reading[row] else 0):

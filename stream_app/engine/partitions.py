@@ -12,9 +12,13 @@ import numpy as np
 
 from stream_app.batch.columns import (
     AT,
+    GENUINE,
+    HELD,
     LATE,
+    SERIAL,
     STREAM,
     TRANSACTION,
+    UNTIL,
     Column,
     Columns,
     Numbers,
@@ -51,9 +55,10 @@ class KeyGroup:
             *(name for key in self._lookups for name in key),
         }
         self._columns = sorted(filter(None, read))
-        self._unspelled = {
-            n for n in self._columns if n not in spelled and spec.kinds.get(n, "id") in TEXT_KINDS
-        }
+        kinds = spec.all_kinds
+        self._unspelled = {n for n in self._columns if n not in spelled and kinds.get(n, "id") in TEXT_KINDS}
+        follows = any(spec.can_withdraw(one.stream) for one in features.values())
+        self._optional = (SETTLED, PUNCTUAL, *((GENUINE, UNTIL, SERIAL, HELD) if follows else ()))
 
     @classmethod
     def all_of(cls, spec: Spec, partitions: int) -> list[KeyGroup]:
@@ -82,7 +87,7 @@ class KeyGroup:
 
         columns = {name: prepared[name] for name in (AT, STREAM, CLOCK, *self._columns)}
         columns |= {name: prepared[name].keys.view(_KEY)[:, 0] for name in self._unspelled}
-        columns |= {name: prepared[name] for name in (SETTLED, PUNCTUAL) if name in prepared}
+        columns |= {name: prepared[name] for name in self._optional if name in prepared}
         columns[STREAM] = _narrowed(columns[STREAM])
         routed, bounds = take(columns, rows), homes.take(cells).searchsorted(np.arange(self._partitions + 1))
         pieces = [take(routed, slice(*ends)) for ends in pairwise(bounds.tolist())]

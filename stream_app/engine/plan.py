@@ -6,12 +6,11 @@ A series holds one timeline of (time, value) for each key. Features share a seri
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from math import inf, nan
 from typing import NamedTuple
 
-from stream_app.batch.columns import REPORT
 from stream_app.engine.sections import MAX_SERIES
 from stream_app.engine.store import Numbering
 from stream_app.engine.summary import (
@@ -19,6 +18,7 @@ from stream_app.engine.summary import (
     COUNT,
     FIRST_TIME,
     LAST_TIME,
+    LAST_VALUE,
     SUM,
     detail_for,
 )
@@ -27,16 +27,23 @@ from stream_app.spec import TEXT_KINDS, Feature, Spec
 from stream_app.spec.expressions import Expression
 
 Fields = tuple[str, ...]
+CORRECTION = "_correction of "
 DEFAULT_TEXT = -1.0  # the code that stands for a text feature's default
+
+# In the order in which they run. From `coverage` on they are running sums, which running_sums.py explains.
+ROLES = ("values", "pairs", "neighbours", "coverage", "ended", "lingering", "unseen")
+_HOLDING = ("values", "neighbours", "withdrawn", "serials")
+_OF_PAIRS = ("pairs", "neighbours", "ended", "unseen")  # with a timeline for each pair of key and `of`
 
 
 class SeriesKey(NamedTuple):
-    role: str  # values, pairs (of key and `of`), neighbours (the same, for distinct) or coverage
+    role: str  # one of ROLES, or a companion of withdrawals.py
     stream: int
     by: Fields
     where: str
     of: str
     width_us: float = 0.0
+    near_us: float = 0.0
 
 
 class Read(NamedTuple):
@@ -56,6 +63,7 @@ class Series:
     watched: list[Fields] = field(default_factory=list)  # lookups that are checked for lateness
     reach_us: float = 0.0
     expires: bool = True
+    companions: list[Series] = field(default_factory=list)
 
     @property
     def lookups(self) -> list[Fields]:
@@ -63,7 +71,7 @@ class Series:
 
     @property
     def of_pairs(self) -> bool:
-        return self.identity.role in ("pairs", "neighbours")
+        return self.identity.role in _OF_PAIRS
 
     def keeps_text(self, spec: Spec) -> bool:
         return any(spec.kinds.get(read.name) in TEXT_KINDS for read in self.reads)
@@ -74,10 +82,12 @@ class Series:
 
     def retention(self, spec: Spec) -> Retention:
         events = spec.events
-        lateness_us = float(events.lateness.us if self.identity.stream <= REPORT else events.max_delay.us)
+        stream = spec.streams[self.identity.stream]
+        lateness_us = float((events.max_delay if stream in spec.reference else events.lateness).us)
+        holds = spec.can_withdraw(stream) and not self.expires and self.identity.role in _HOLDING
         detail = detail_for(read.how for read in self.reads)
         idle_us = events.max_delay.us + self.reach_us
-        return Retention(lateness_us, lateness_us + self.reach_us, idle_us, self.expires, detail)
+        return Retention(lateness_us, lateness_us + self.reach_us, idle_us, self.expires, detail, holds)
 
 
 class Plan:
@@ -86,13 +96,29 @@ class Plan:
     def __init__(self, spec: Spec, features: Mapping[str, Feature]) -> None:
         self._spec = spec
         self._series: dict[SeriesKey, Series] = {}
+        self._corrections: list[tuple[Series, Series]] = []  # each lives as long as the one that it corrects
+        self.corrected: list[str] = []  # features to which the read named CORRECTION + name is added
         self.guards: dict[str, tuple[SeriesKey, Fields]] = {}  # where each `distinct` learns that it is late
         for name, feature in sorted(
             features.items(), key=lambda item: (not self._needs_values(item[1]), item[0])
         ):
             self._add(name, feature)
-        order = {"values": 0, "pairs": 1, "neighbours": 2, "coverage": 3}
-        self.series = sorted(self._series.values(), key=lambda one: (order[one.identity.role], one.identity))
+        self.series = sorted(
+            self._series.values(), key=lambda one: (ROLES.index(one.identity.role), one.identity)
+        )
+        for series, corrected in self._corrections:
+            series.reach_us, series.expires = corrected.reach_us, corrected.expires
+        for series in self.series:
+            if (
+                series.identity.role == "values"
+                and series.reads
+                and spec.can_withdraw(spec.streams[series.identity.stream])
+            ):
+                roles = ["withdrawn"] + ["serials"] * any(read.how == LAST_VALUE for read in series.reads)
+                series.companions = [
+                    replace(series, identity=series.identity._replace(role=role)) for role in roles
+                ]
+        self.stored = [one for series in self.series for one in (series, *series.companions)]
 
     @property
     def numbering(self) -> Numbering:
@@ -100,25 +126,28 @@ class Plan:
         tables: dict[tuple[Fields, int], int] = {}
         counts, numbering = Counter[Fields](), []
         for series in self.series:
-            by = series.identity.by
+            by, together = series.identity.by, [series, *series.companions]
+            if counts[by] % MAX_SERIES + len(together) > MAX_SERIES:
+                counts[by] += -counts[by] % MAX_SERIES
             table = tables.setdefault((by, counts[by] // MAX_SERIES), len(tables))
-            numbering.append((series.digest(self._spec), table))
-            counts[by] += 1
+            numbering += [(one.digest(self._spec), table) for one in together]
+            counts[by] += len(together)
         return numbering
 
     def _needs_values(self, feature: Feature) -> bool:
         return feature.agg not in ("count", "since_last", "since_first", "seen", "distinct")
 
-    def _always_present(self, name: str) -> bool:
-        return name in self._spec.fields and not self._spec.fields[name].optional
+    def _always_present(self, feature: Feature, name: str) -> bool:
+        declared = self._spec.visible(feature.stream).get(name)
+        return declared is not None and not declared.optional
 
-    def _find(self, feature: Feature, role: str, of: str, width_us: float = 0.0) -> Series:
+    def _find(self, feature: Feature, role: str, of: str, *span_us: float) -> Series:
         where = self._spec.filters[feature.where] if feature.where else None
         stream = self._spec.streams.index(feature.stream)
-        identity = SeriesKey(role, stream, feature.key, where.canonical if where else "", of, width_us)
+        identity = SeriesKey(role, stream, feature.key, where.canonical if where else "", of, *span_us)
         if not of:  # any series that records every such event has the times
             for other, series in self._series.items():
-                if other._replace(of="") == identity and self._always_present(other.of):
+                if other._replace(of="") == identity and self._always_present(feature, other.of):
                     return series
         return self._series.setdefault(identity, Series(identity, where))
 
@@ -145,15 +174,25 @@ class Plan:
             read, reach_us = Read(feature.lookup, near_us, inf, SUM, 0.0, name), near_us
         elif feature.agg == "seen":
             series = self._find(feature, "pairs", of)
-            read = Read(feature.lookup, near_us, far_us, COUNT, default, name)
+            read = Read(feature.lookup, near_us, far_us, COUNT, 0.0, name)
         else:
-            only_times = not self._needs_values(feature) and self._always_present(of)
+            only_times = not self._needs_values(feature) and self._always_present(feature, of)
             series = self._find(feature, "values", "" if only_times else of)
             read = Read(feature.lookup, near_us, far_us, AGGREGATIONS[feature.agg], default, name)
         series.reads.append(read)
         series.reach_us = max(series.reach_us, reach_us)
         series.expires &= window is not None
 
+        if feature.agg in ("distinct", "seen") and self._spec.can_withdraw(feature.stream):
+            role = "unseen" if feature.agg == "seen" else "lingering"
+            correction = self._find(feature, role, of, far_us - near_us, near_us)
+            correction.reads.append(Read(feature.lookup, near_us, inf, SUM, 0.0, CORRECTION + name))
+            self._corrections.append((correction, series))
+            self.corrected.append(name)
+            if feature.agg == "distinct":
+                self._find(feature, "ended", of).reads = [
+                    Read(feature.key, -inf, inf, LAST_TIME, -inf, "ended")
+                ]
         if feature.agg in ("distinct", "seen"):
             series = self._find(feature, "values", "")
         series.watched.append(feature.lookup)

@@ -15,6 +15,7 @@ from stream_app.engine.plan import Fields, Plan
 from stream_app.engine.steps import SeriesRunner
 from stream_app.engine.store import Store, claim
 from stream_app.engine.sweep import Sweep
+from stream_app.engine.withdrawals import Companions
 from stream_app.spec import Spec
 
 _LEAST_SWEPT = 256  # records that a checkpoint looks at in each table, during a pass
@@ -30,7 +31,7 @@ class State:
         self, spec: Spec, plan: Plan, store: Store | None, place: list[int], cache_bytes: int
     ) -> None:
         numbering, self._unsaved = claim(store, spec.history_definitions, place, plan.numbering)
-        by_digest = {series.digest(spec): series for series in plan.series}
+        by_digest = {series.digest(spec): series for series in plan.stored}
         numbered = [by_digest[digest] for digest, _ in numbering]
         self.dictionary, self._dictionary_bytes = Dictionary(store), cache_bytes // SHARE
         self.store_bytes = 0
@@ -41,7 +42,7 @@ class State:
             cache_bytes,
             lambda: self.dictionary.nbytes + min(self.store_bytes, cache_bytes // 2),
         )
-        self._clock = -inf
+        self._clock = self._held = -inf
 
         room = Counter[int]()
         for series, (_, table) in zip(numbered, numbering, strict=True):
@@ -54,7 +55,9 @@ class State:
             _, table = numbering[number := numbers[series.identity]]
             lane = lanes[() if store or series.identity.by in worded else series.identity.by]
             cache = self._backed or (lane[0].cache if lane else Cache())
-            lane.append(SeriesRunner(series, spec, number, KeyTable(table, room[table]), cache))
+            labels = {other.identity.role: 2 * numbers[other.identity] for other in series.companions}
+            companions = Companions(*(labels.get(role, 0) for role in Companions._fields))
+            lane.append(SeriesRunner(series, spec, number, companions, KeyTable(table, room[table]), cache))
         self.lanes = list(lanes.values()) or [[]]
         self._caches = [lane[0].cache for lane in lanes.values()] if not self._backed else [self._backed]
 
@@ -76,14 +79,14 @@ class State:
     def unsaved_bytes(self) -> int:
         return self._backed.unsaved_bytes if self._backed else 0
 
-    def begin(self, settled: Numbers) -> None:
-        """Before a batch with these times of the settled clock."""
+    def begin(self, settled: Numbers, held: Numbers) -> None:
+        """Before a batch with these columns."""
         if self._backed:
             self.dictionary.evict(self._dictionary_bytes)
         for cache in self._caches:
             cache.settle()
         if len(settled):
-            self._clock = settled[-1]
+            self._clock, self._held = settled[-1], held[-1]
 
     def changes(self) -> Iterator[Run]:
         if not self._backed:
@@ -97,5 +100,5 @@ class State:
             yield from old.changes()
         for sweep in self._sweeps:
             yield from sweep.advance(self._clock, limit)
-        yield from self._backed.changes(self._clock)
+        yield from self._backed.changes(self._clock, self._held)
         yield from self.dictionary.changes()

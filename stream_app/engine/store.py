@@ -15,7 +15,8 @@ STATE_VERSION = 2
 DEFINITIONS = b"d"
 RECORD_PREFIX, PAGE, PAGE_COUNT, SWEPT = b"k", b"n", b"m", b"w"
 TEXT_TO_CODE, CODE_TO_TEXT = b"t", b"u"
-SEQUENCER = b"s"
+SEQUENCER, REFERENCES = b"s", b"r"
+LEDGER, ROWS, ROW_OF, WAITING_ROWS, WAITING_FOR = b"e", b"l", b"i", b"q", b"v"
 
 Change = tuple[bytes, bytes | None]
 Numbering = list[tuple[str, int]]  # in the order of their numbers, each series' digest and its table

@@ -58,6 +58,7 @@ class Retention(NamedTuple):
     idle_us: float  # a timeline whose newest event is this far behind the settled clock is retired
     expires: bool  # whether retiring deletes it, or only folds its events
     detail: int
+    holds: bool = False  # its events may yet be taken back, so it goes by HELD in place of the clocks
 
 
 class Timeline(NamedTuple):
@@ -123,7 +124,7 @@ def add_event(
         stop = after(arena, place.section) - EVENT_WORDS
         tree.insert_sorted(arena, stop - words, stop, time, value)
         tidy = words % (4 * EVENT_WORDS) == 3 * EVENT_WORDS and arena[uint64(stop - words)] < horizon
-    return _trim(memory, place, horizon, detail) if tidy else place
+    return trim(memory, place, horizon, detail) if tidy else place
 
 
 @subroutine
@@ -138,12 +139,12 @@ def retire(memory: Memory, place: SectionPlace, expires: bool, detail: int) -> S
     """Empty or fold an idle timeline. It happens before any use, so a sweep changes no result."""
     line = timeline(memory.arena, place.section)
     if line.trunk or (not expires and can_shrink(line, expires)):
-        place = _trim(memory, place, math.inf, detail)
+        place = trim(memory, place, math.inf, detail)
     return rewrite(memory, place, int64(EVENTS), int64(0)) if expires else place
 
 
 @seldom
-def _trim(memory: Memory, place: SectionPlace, horizon: float, detail: int) -> SectionPlace:
+def trim(memory: Memory, place: SectionPlace, horizon: float, detail: int) -> SectionPlace:
     arena, line = memory.arena, timeline(memory.arena, place.section)
     if line.trunk:
         tree.trim(arena, line.trunk, horizon, detail)

@@ -32,6 +32,7 @@ from stream_app.engine.arena import (
     whole,
 )
 from stream_app.engine.summary import (
+    COUNT,
     FIRST_TIME,
     LAST_TIME,
     NO_WALK,
@@ -153,6 +154,48 @@ def trim(arena: Numbers, trunk: int, horizon: float, detail: int) -> None:
                 copy(arena, first + CHILD_WORDS, arena, first, whole(arena, parent + USED))
             arena[parent + DIRTY] = 1.0
             node = parent
+
+
+@subroutine
+def size(arena: Numbers, trunk: int) -> int:
+    """The number of its events that are not folded."""
+    root, events = whole(arena, trunk + ROOT), 0.0
+    for entry in range(root + ENTRIES, root + ENTRIES + whole(arena, root + USED), CHILD_WORDS):
+        events += arena[entry + COUNT]
+    return int(events)
+
+
+@subroutine
+def nth(arena: Numbers, trunk: int, newer: int) -> int:
+    """The address of the event that has this many after it. PATH is left with each node and entry above."""
+    node = whole(arena, trunk + ROOT)
+    for depth in range(whole(arena, trunk + HEIGHT)):
+        entry = node + ENTRIES + whole(arena, node + USED) - CHILD_WORDS
+        while newer >= arena[entry + COUNT]:
+            newer, entry = newer - whole(arena, entry + COUNT), entry - CHILD_WORDS
+        arena[PATH + 2 * depth], arena[PATH + 2 * depth + 1] = node, entry
+        node = whole(arena, entry + CHILD)
+    return node + ENTRIES + whole(arena, node + USED) - EVENT_WORDS * (newer + 1)
+
+
+@subroutine
+def remove(arena: Numbers, trunk: int, newer: int, detail: int) -> None:
+    """Take out the `nth` event. The summaries above it are made anew, so it leaves no residue."""
+    at, height, words = nth(arena, trunk, newer), whole(arena, trunk + HEIGHT), EVENT_WORDS
+    node = whole(arena, whole(arena, PATH + 2 * height - 1) + CHILD)
+    for level in range(height + 1):
+        arena[node + USED] -= words
+        arena[node + DIRTY] = 1.0
+        copy(arena, at + words, arena, at, node + ENTRIES + whole(arena, node + USED) - at if words else 0)
+        if level < height:
+            above = PATH + 2 * (height - 1 - level)
+            at, words = whole(arena, above + 1), 0 if arena[node + USED] else CHILD_WORDS
+            if words:
+                delete_node(arena, node)
+            else:
+                _describe(arena, at, node, level, detail)
+            node = whole(arena, above)
+    arena[trunk + NEWEST] = arena[node + ENTRIES + whole(arena, node + USED) - CHILD_WORDS + LAST_TIME]
 
 
 @subroutine

@@ -1,4 +1,4 @@
-"""How to reach a Kafka cluster: its addresses, TLS and SASL."""
+"""How to reach a Kafka cluster: its addresses, TLS, SASL and schema registry."""
 
 import asyncio
 import re
@@ -15,9 +15,13 @@ from stream_app.errors import HithertoError, InputError, nearest
 if TYPE_CHECKING:
     from aiokafka.admin import AIOKafkaAdminClient
 
+    from stream_app.kafka.registry import Registry
+    from stream_app.kafka.tokens import Tokens
+
 CONNECT_TIMEOUT_S = 8
 REQUEST_TIMEOUT_S = 10
-MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+OAUTH, MSK_IAM = "OAUTHBEARER", "AWS_MSK_IAM"
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", OAUTH, MSK_IAM)
 ADDRESS = re.compile(r"(\[[0-9A-Fa-f:]+\]|[\w.-]+):(\d{1,5})")
 
 
@@ -39,6 +43,15 @@ class Cluster:
     sasl_username: str | None = None
     sasl_password: str | None = field(default=None, repr=False)
     sasl_plaintext: bool = False
+    oauth_url: str | None = None
+    oauth_scope: str | None = None
+    oauth_extensions: str | None = None
+    oauth_token_file: Path | None = None
+    aws_region: str | None = None
+    schema_registry: str | None = None
+    schema_registry_username: str | None = None
+    schema_registry_password: str | None = field(default=None, repr=False)
+    schema_registry_ca: Path | None = None
     known: list[tuple[str, int]] = field(default_factory=list, repr=False, compare=False)  # brokers last seen
 
     def __post_init__(self) -> None:
@@ -50,8 +63,30 @@ class Cluster:
         if self.sasl_mechanism not in (None, *MECHANISMS):
             advice = nearest(str(self.sasl_mechanism), MECHANISMS)
             raise InputError(f"unknown SASL mechanism {self.sasl_mechanism!r}: {advice}")
+        self._check_sign_in()
+        if bool(self.schema_registry_username) != bool(self.schema_registry_password):
+            raise InputError(
+                "--schema-registry-username goes with a password "
+                "(HITHERTO_SCHEMA_REGISTRY_PASSWORD or --schema-registry-password-file)"
+            )
+        for option, url, secret in (
+            ("--schema-registry", self.schema_registry, self.schema_registry_password),
+            ("--oauth-url", self.oauth_url, self.sasl_password),
+        ):
+            if url:
+                from stream_app.kafka.services import require_address
+
+                require_address(option, url, bool(secret), self.sasl_plaintext)
+
+    def _check_sign_in(self) -> None:
+        if (self.sasl_mechanism == OAUTH) != bool(self.oauth_url or self.oauth_token_file):
+            raise InputError(f"--sasl-mechanism {OAUTH} goes with --oauth-url or --oauth-token-file")
+        if (self.sasl_mechanism == MSK_IAM) != bool(self.aws_region):
+            raise InputError(f"--sasl-mechanism {MSK_IAM} goes with --aws-region")
+        if not re.fullmatch(r"([A-Za-z]+=[^,\x00-\x1f]+(,|$))*", self.oauth_extensions or ""):
+            raise InputError("--oauth-extensions must be NAME=VALUE, or several of those separated by commas")
         sasl = (self.sasl_mechanism, self.sasl_username, self.sasl_password)
-        if any(sasl) and not all(sasl):
+        if any(sasl) and not (all(sasl) or self.oauth_token_file or self.aws_region):
             raise InputError(
                 "SASL needs --sasl-mechanism, --sasl-username and a password "
                 "(HITHERTO_SASL_PASSWORD or --sasl-password-file)"
@@ -77,10 +112,29 @@ class Cluster:
             self.tls or self.tls_ca or self.tls_cert or (self.sasl_mechanism and not self.sasl_plaintext)
         ):
             return None
+        return self._tls_context("--tls-ca", self.tls_ca)
+
+    @property
+    def registry_ssl_context(self) -> ssl.SSLContext:
+        return self._tls_context("--schema-registry-ca", self.schema_registry_ca)
+
+    @cached_property
+    def registry(self) -> Registry | None:
+        from stream_app.kafka.registry import Registry
+
+        return Registry(self) if self.schema_registry else None
+
+    @cached_property
+    def _tokens(self) -> Tokens:
+        from stream_app.kafka.tokens import Tokens
+
+        return Tokens(self)
+
+    def _tls_context(self, option: str, trusted: Path | None) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=self.tls_ca)
+            context = ssl.create_default_context(cafile=trusted)
         except OSError as error:
-            raise InputError(f"cannot load --tls-ca {self.tls_ca}: {error}") from None
+            raise InputError(f"cannot load {option} {trusted}: {error}") from None
         if self.tls_cert:
             try:
                 # An empty password, unlike none, keeps OpenSSL from prompting.
@@ -96,13 +150,11 @@ class Cluster:
         protocol = "SSL" if self.ssl_context else "PLAINTEXT"
         if not self.sasl_mechanism:
             return {"security_protocol": protocol, "ssl_context": self.ssl_context}
-        return {
-            "security_protocol": f"SASL_{protocol}",
-            "ssl_context": self.ssl_context,
-            "sasl_mechanism": self.sasl_mechanism,
-            "sasl_plain_username": self.sasl_username,
-            "sasl_plain_password": self.sasl_password,
-        }
+        options: dict[str, Any] = {"security_protocol": f"SASL_{protocol}", "ssl_context": self.ssl_context}
+        if self.sasl_mechanism in (OAUTH, MSK_IAM):
+            return options | {"sasl_mechanism": OAUTH, "sasl_oauth_token_provider": self._tokens}
+        login = {"sasl_plain_username": self.sasl_username, "sasl_plain_password": self.sasl_password}
+        return options | {"sasl_mechanism": self.sasl_mechanism, **login}
 
     def client_options(self) -> dict[str, Any]:
         """Keyword arguments for any aiokafka client."""
@@ -155,6 +207,7 @@ class Cluster:
             cause = f"no answer within {CONNECT_TIMEOUT_S} seconds"
         except errors.SaslAuthenticationFailed:
             cause = f"wrong user name or password for {self.sasl_username!r}"
+            cause = "the broker refused our token" if self.sasl_mechanism in (OAUTH, MSK_IAM) else cause
         except errors.UnsupportedSaslMechanismError:
             cause = f"the broker does not offer {self.sasl_mechanism}"
         except errors.IllegalSaslStateError:
@@ -166,6 +219,7 @@ class Cluster:
         except errors.KafkaError, ssl.SSLError, ConnectionResetError:
             protocol = self.security_options()["security_protocol"]
             cause = f"the broker closed our {protocol} connection; check the TLS and SASL options"
+            cause += ", and that it accepts our token" * (self.sasl_mechanism in (OAUTH, MSK_IAM))
         except OSError as error:
             cause = str(error)
         return f"{host}:{port}: {cause}"

@@ -40,6 +40,7 @@ class Reader:
         self.setbacks = 0  # how often a partition was not where it had been
         self._skip_expired = skip_expired
         self._unpackers: dict[TopicPartition, Unpacker] = defaultdict(Unpacker)
+        self.cluster = cluster
         self._client = Client(cluster, metadata_max_age_ms=METADATA_AGE_MS)
         self._stable: dict[TopicPartition, int] = {}
         self._fetches: dict[int, tuple[asyncio.Task[Any], dict[TopicPartition, int]]] = {}

@@ -42,14 +42,23 @@ class Topics:
     def __getitem__(self, role: str) -> str:
         return self.renamed.get(role, f"{self.app}.{role}")
 
-    def check(self, roles: Iterable[str]) -> None:
-        """Refuse the renaming of anything but `roles`, and one topic in two roles."""
-        names = {role: self[role] for role in roles}
+    def check(self, spec: Spec, own_roles: Iterable[str]) -> None:
+        """Refuse the renaming of an unknown role, and one topic in two roles unless each has a `where`."""
+        names = {role: self[role] for role in (*spec.streams, *own_roles)}
         for role, name in self.renamed.items():
             if role not in names:
                 raise InputError(f"--topic names an unknown role {role!r}: {nearest(role, names)}")
-            if len(shared := [other for other in names if names[other] == name]) > 1:
-                raise InputError(f"topic {name} cannot serve as both {shared[0]} and {shared[1]}")
+            shared = [other for other in names if names[other] == name]
+            for other in shared if len(shared) > 1 else ():
+                if other not in spec.stream or not spec.stream[other].where:
+                    advice = f" unless {spec.stream[other].key} has a `where`" if other in spec.stream else ""
+                    raise InputError(f"topic {name} cannot serve as both {shared[0]} and {shared[1]}{advice}")
+
+    def readers(self, spec: Spec) -> dict[str, list[str]]:
+        """Each input topic with its streams, both in the order that breaks ties in time."""
+        streams = spec.named()
+        topics = list(dict.fromkeys(map(self.__getitem__, reversed(streams))))[::-1]
+        return {topic: [stream for stream in streams if self[stream] == topic] for topic in topics}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The JSON messages on Kafka: input events in, scores and rejects out."""
+"""The messages on Kafka: input events in, scores and rejects out."""
 
 from stream_app.messages.decoder import Decoded, Decoder
 from stream_app.messages.encoder import (
@@ -8,7 +8,8 @@ from stream_app.messages.encoder import (
     encode_events,
     encode_reject,
     encode_scores,
-    repeat_reason,
+    passing_reason,
+    refusal_reason,
 )
-from stream_app.messages.records import CAUSES, MAX_DEPTH, MAX_RECORD_BYTES, Reject
+from stream_app.messages.records import CAUSES, MAX_DEPTH, MAX_RECORD_BYTES, Reject, Unreadable
 from stream_app.values.scalars import MAX_KEY_BYTES

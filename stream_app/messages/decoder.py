@@ -5,44 +5,40 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import UNSET
 
-from stream_app.batch.columns import AT, LABEL, LABEL_TIME, STREAM, TIME, Columns, Numbers, concat, take
+from stream_app.batch.columns import Columns, concat, without
+from stream_app.messages.debezium import unwrapped, unwrapped_dict
 from stream_app.messages.finder import FieldFinder, Found
 from stream_app.messages.records import Reject
-from stream_app.spec import FRAUDS, REPORTED_AT, TRANSACTIONS, Spec
-from stream_app.values.events import GOT, EventReader, Invalid, quote
-from stream_app.values.times import time_rule
+from stream_app.spec import TRANSACTIONS, Spec
+from stream_app.values.events import ADDRESSEE, GOT, EventReader, quote
 
 _SLICE = 1024  # records whose objects stay in the processor's cache while each column is read
-_REPORTED = "_reported"
 
 
 class Decoded(NamedTuple):
     batch: Columns  # the valid records
     rows: np.ndarray  # their positions in the input
-    rejects: list[Reject]  # all the others, in order
+    rejects: list[Reject]  # in order; any other record is passed over
 
-
-def message_reader(spec: Spec, stream: str) -> EventReader:
-    """A fraud report may also say when it became known, and repeat the label."""
-    if stream != FRAUDS:
-        return EventReader(spec, stream)
-    known = {LABEL_TIME: spec.events.label_time, _REPORTED: time_rule(spec, stream, REPORTED_AT)}
-    return EventReader(spec, stream, {name: (time, True) for name, time in known.items() if time}, label=True)
+    def passed(self, given: int) -> np.ndarray:
+        if len(self.rows) + len(self.rejects) == given:
+            return self.rows[:0]
+        return np.delete(np.arange(given), [*self.rows.tolist(), *(reject.row for reject in self.rejects)])
 
 
 class Decoder:
     """Reads the messages of one stream of a spec."""
 
     def __init__(self, spec: Spec, stream: str = TRANSACTIONS, timed: bool = True) -> None:
-        """Unless `timed`, a fraud report is valid although nothing says when it became known."""
-        self._spec, self._stream, self._timed = spec, stream, timed
-        self._reader = message_reader(spec, stream)
+        self._reader, self._changes = EventReader(spec, stream, timed=timed), spec.stream[stream].changes
         self._layout = FieldFinder(self._reader.names)
 
     def decode(self, payloads: Sequence[bytes | None]) -> Decoded:
         """Read the values of Kafka records; None is a tombstone."""
         if len(payloads) <= _SLICE:
+            payloads = unwrapped(payloads, self._changes)
             return self._columns(*self._layout.in_payloads(payloads), len(payloads))
         parts = {
             start: self.decode(payloads[start : start + _SLICE]) for start in range(0, len(payloads), _SLICE)
@@ -61,39 +57,30 @@ class Decoder:
                 records.append(event if type(event) is dict else msgspec.convert(event, dict))
             except msgspec.ValidationError:
                 rejects.append(Reject(row, f"expected a dict{GOT}{quote.repr(event)}", "not_object"))
+        if self._changes:
+            records = [unwrapped_dict(record, self._changes) for record in records]
         return self._columns(self._layout.in_dicts(records), rejects, len(events))
 
-    def _columns(self, found: Found, rejects: list[Reject], given: int) -> Decoded:
-        size = given - len(rejects)
-        batch, invalid = self._reader.read(found, size)
-        batch[AT] = self._report_times(batch, invalid) if self._stream == FRAUDS else batch[TIME]
-        batch[STREAM] = np.full(size, float(self._spec.streams.index(self._stream)))
-        if LABEL in batch:
-            self._refuse_other_labels(batch.pop(LABEL), found, invalid)
+    def cannot_tell(self, payloads: Sequence[bytes | None]) -> bool:
+        """Whether these are all passed over without having any field that `where` tests."""
+        if not self._reader.tests or len(self.decode(payloads).passed(len(payloads))) < len(payloads):
+            return False
+        found, _ = self._layout.in_payloads(unwrapped(payloads, self._changes))
+        return all(
+            value is UNSET for name in (*self._reader.tests, ADDRESSEE) for value in found.get(name, ())
+        )
 
+    def _columns(self, found: Found, rejects: list[Reject], given: int) -> Decoded:
         rows = np.arange(given)
         if rejects:
             rows = np.delete(rows, [reject.row for reject in rejects])
+        chosen, unclear = self._reader.select(found, len(rows))
+        rejects += [Reject(int(rows[record]), *problem) for record, problem in unclear.items()]
+        if chosen is not None and len(chosen) < len(rows):
+            rows, numbers = rows[chosen], chosen.tolist()
+            found = {name: list(map(values.__getitem__, numbers)) for name, values in found.items()}
+        batch, invalid = self._reader.read(found, len(rows))
         if invalid:
             rejects += [Reject(int(rows[record]), *problem) for record, problem in invalid.items()]
-            valid = np.delete(np.arange(size), list(invalid))
-            batch, rows = take(batch, valid), rows[valid]
+            batch, rows = without(batch, list(invalid)), np.delete(rows, list(invalid))
         return Decoded(batch, rows, sorted(rejects))
-
-    def _report_times(self, batch: Columns, invalid: Invalid) -> Numbers:
-        reported: Numbers = batch.pop(_REPORTED)
-        known: Numbers = batch.pop(LABEL_TIME, reported)
-        effective = self._spec.report_time(batch[TIME], np.where(np.isnan(known), reported, known))
-        name = self._reader.rules.get(LABEL_TIME, self._reader.rules[_REPORTED]).name
-        reason = f"{name}: expected the time at which the fraud became known, as the spec has no label_delay"
-        for row in np.isnan(effective).nonzero()[0].tolist() if self._timed else ():
-            invalid.setdefault(row, (reason, "missing_field"))
-        return effective
-
-    def _refuse_other_labels(self, labels: Numbers, found: Found, invalid: Invalid) -> None:
-        """A report need not have the label. One that has it must say fraud."""
-        rule = self._reader.rules[LABEL]
-        problem = "expected a fraud in a fraud report (this one is not counted, and withdraws no earlier one)"
-        for row, value in enumerate(found.get(rule.name, ())):
-            if labels[row] != 1 and row not in invalid and rule.missing.present(value) is not None:
-                invalid[row] = f"{rule.name}: {problem}{GOT}{quote.repr(value)}", "bad_value"

@@ -5,12 +5,25 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from stream_app.batch.columns import AT, LATE, OFFSET, PARTITION, TIME, Columns
+from stream_app.batch.columns import (
+    AT,
+    GENUINE,
+    LABEL,
+    LATE,
+    OFFSET,
+    PARTITION,
+    TIME,
+    UNTIMED,
+    Columns,
+    blank,
+    length,
+)
 from stream_app.batch.packed import Packed
-from stream_app.messages.decoder import message_reader
 from stream_app.messages.template import Gap, Template
-from stream_app.spec import FRAUDS, REPORTED_AT, Spec
+from stream_app.spec import FRAUDS, TEXT_KINDS, TRANSACTIONS, Role, Spec
+from stream_app.values.events import ADDRESSEE, EventReader
 
 MAX_OUTCOME_BYTES = 900_000
 
@@ -20,11 +33,15 @@ _ADDED = {"decision": "category", "reasons": "json", "shadow_score": "number", "
 
 
 class Source(msgspec.Struct, frozen=True, gc=False):
-    """The input record of a score or reject. The topic is given unless it is that of transactions."""
+    """The input record of a score or reject. The topic is given unless it was read as a transaction.
+
+    So is the stream, where several share that topic.
+    """
 
     partition: int
     offset: int
     topic: str | None = None
+    stream: str | None = None
 
 
 class Heading(msgspec.Struct, gc=False):
@@ -41,8 +58,13 @@ def encode_scores(spec: Spec, model_id: str, scored: Columns) -> Packed:
 
 
 def encode_events(spec: Spec, stream: str, batch: Columns) -> list[bytes]:
-    """Input messages that decode to the same bits as these events. They never hold the label."""
-    return list(_event_template(spec, stream).fill(batch))
+    """Input messages that decode to the same bits as these events. Only a withdrawal holds the label."""
+    if spec.stream[stream].role is Role.FOLLOW_UP:
+        absent = {n: blank(length(batch), f.kind in TEXT_KINDS) for n, f in spec.schema(stream).items()}
+        batch = absent | batch | {AT: np.where(batch[AT] == UNTIMED, np.nan, batch[AT])}
+    if withdraws := stream == FRAUDS and GENUINE in batch:
+        batch[LABEL] = 1 - batch[GENUINE]
+    return list(_event_template(spec, stream, withdraws).fill(batch))
 
 
 def encode_reject(
@@ -53,9 +75,11 @@ def encode_reject(
     topic: str | None = None,
     cause: str | None = None,
     limit: int = MAX_OUTCOME_BYTES,
+    stream: str | None = None,
 ) -> bytes:
     """A reject with the original payload: as text, or in Base64 where text cannot hold it."""
     source = {"partition": partition, "offset": offset} | ({"topic": topic} if topic else {})
+    source |= {"stream": stream} if stream else {}
     message: dict[str, Any] = {"reason": reason[:2000], "cause": cause, "source": source, "payload": None}
     if payload is None:
         return _encode(message)
@@ -67,8 +91,25 @@ def encode_reject(
     return _encode(message | ({"truncated": True} if len(payload) > room else {}))
 
 
-def repeat_reason(spec: Spec) -> str:
-    return f"{spec.events.id}: expected a new id, got a repeat"
+def refusal_reason(spec: Spec, stream: str, cause: str) -> str:
+    """Why the engine left an event out."""
+    declared, events = spec.stream[stream], spec.events
+    return (
+        f"{declared.id}: "
+        + {
+            "duplicate": "expected a new id, got a repeat",
+            "superseded": "expected the latest follow-up for this id, and a newer one has been counted",
+            "unknown_id": f"expected the id of a transaction of the last {events.keep} (events.keep)",
+        }[cause]
+    )
+
+
+def passing_reason(spec: Spec) -> str:
+    """For a caller who waits for the score of a record that is no transaction."""
+    where = spec.stream[TRANSACTIONS].selection.where
+    return "expected a transaction" + (
+        f", for which {where}" if where else ", and not another kind of change"
+    )
 
 
 @lru_cache(maxsize=16)
@@ -91,12 +132,14 @@ def _score_template(spec: Spec, model_id: str, added: tuple[str, ...], from_kafk
 
 
 @lru_cache(maxsize=16)
-def _event_template(spec: Spec, stream: str) -> Template:
-    key_for = message_reader(spec, stream).names.key_for
-    schema, time = spec.schema(stream), spec.time_of(stream)
-    message = {key_for(name): Gap(name, field.kind) for name, field in schema.items()}
-    if len(time.fields) > 1 or time.fields[0] not in schema:
+def _event_template(spec: Spec, stream: str, withdraws: bool) -> Template:
+    declared, reader = spec.stream[stream], EventReader(spec, stream)
+    key_for, schema, time = reader.names.key_for, declared.fields, spec.time_of(stream)
+    message: dict[str, Any] = {key_for(name): Gap(name, field.kind) for name, field in schema.items()}
+    if TIME in reader.rules and (len(time.fields) > 1 or time.fields[0] not in schema):
         message[key_for(" ".join(time.fields))] = Gap(TIME, "time")
-    if stream == FRAUDS:
-        message[key_for(REPORTED_AT)] = Gap(AT, "time")
-    return Template(message)
+    if declared.role is Role.FOLLOW_UP and declared.time:
+        message[key_for(" ".join(declared.time.fields))] = Gap(AT, "time")
+    if withdraws:
+        message[key_for(str(spec.events.label))] = Gap(LABEL, "bool")
+    return Template(message | ({ADDRESSEE: stream} if declared.where else {}))

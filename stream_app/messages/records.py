@@ -21,6 +21,8 @@ CAUSES = (
     "not_object",
     "missing_field",
     "bad_value",
+    "unknown_schema",
+    "bad_encoding",
 )
 
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE = b'"\\{}'
@@ -33,6 +35,19 @@ class Reject(NamedTuple):
     row: int
     reason: str  # may quote a part of the payload
     cause: str  # one of CAUSES
+
+
+class Unreadable(bytes):
+    """Stands for a payload that could not be turned into JSON."""
+
+    reason: str
+    cause: str
+
+    @classmethod
+    def because(cls, reason: str, cause: str) -> Unreadable:
+        payload = cls()
+        payload.reason, payload.cause = reason, cause
+        return payload
 
 
 def parse(
@@ -75,6 +90,8 @@ def _refusal(payload: bytes, mark: int) -> tuple[str, str] | None:
 def _explain(payload: bytes | None, error: msgspec.DecodeError) -> tuple[str, str]:
     if payload is None:
         return "expected a JSON object, got a tombstone (a record with no value)", "tombstone"
+    if isinstance(payload, Unreadable):
+        return payload.reason, payload.cause
     message = str(error)
     if "out of range" in message:
         return "expected finite numbers, got one that is out of range", "bad_value"

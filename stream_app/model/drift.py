@@ -173,7 +173,7 @@ def _bins(column: Column) -> Distribution:
 def _is_steady(spec: Spec, name: str, moved: float) -> bool:
     sources = spec.closure([name])
     history = [spec.history[source] for source in sources & spec.history.keys()]
-    if any(spec.kinds[source] == "time" or source in spec.events.time.fields for source in sources):
+    if any(spec.all_kinds[source] == "time" or source in spec.events.time.fields for source in sources):
         return False
     if any(each.window is None and (each.agg in _GROWING or each.stream == FRAUDS) for each in history):
         return False

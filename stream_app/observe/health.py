@@ -20,6 +20,7 @@ Code = Literal[
     "rebalancing",
     "backfill_unfinished",
     "open_transaction",
+    "registry_unreachable",
     "stalled",
     "mostly_rejected",
     "mostly_late",
@@ -73,6 +74,8 @@ def _waiting(flow: Flow) -> Iterator[Problem]:
     if flow.position.backfilling:
         message = "live input is waiting for a backfill to finish; if it was interrupted, run it again"
         yield Problem("backfill_unfinished", message)
+    elif flow.position.obstacle:
+        yield Problem("registry_unreachable", f"input is waiting: {flow.position.obstacle}")
     elif flow.intake and (long := stuck(flow.intake)):
         yield Problem("stalled", f"{flow.intake.size:,} record(s) wait, and intake has taken none {long}")
     for number, wait in flow.scorers.items():
@@ -95,6 +98,11 @@ def _alarms(recent: Recent) -> Iterator[Problem]:
         if _most(rejects.total(), records):
             message = f"{rejects.total()} of the latest {records} records on {topic} were rejected"
             yield Problem("mostly_rejected", f"{message}, most often as {rejects.most_common()[0][0]}", False)
+    if recent.strangers >= MIN_RECORDS:
+        message = (
+            f"the latest {recent.strangers} records on the transactions topic lack what events.where tests"
+        )
+        yield Problem("input_missing", f"{message}, so all were passed over", False)
     if _most(recent.late, recent.scores):
         message = f"{recent.late} of the latest {recent.scores} scores are marked late and may lack history"
         yield Problem("mostly_late", f"{message}; check the producers' clocks", False)

@@ -38,6 +38,7 @@ class Observer:
         self.stages: dict[str, str] = {}
         self.decisions = dict.fromkeys(DECISIONS, 0)
         self.rejects: Counter[str] = Counter()
+        self.passed: Counter[str] = Counter()
         self.late = 0
         self.seconds: deque[Second] = deque(maxlen=SECONDS_KEPT)
         self.checkouts: Counter[int] = Counter()

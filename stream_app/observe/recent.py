@@ -1,7 +1,7 @@
 """What became of an app's latest records, read from the ends of its topics."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from aiokafka import TopicPartition
 
 from stream_app.batch.columns import length, missing
 from stream_app.kafka.reader import Reader
+from stream_app.kafka.registry import RegistryDown, as_json
 from stream_app.kafka.topics import Topics
 from stream_app.messages import Decoder, Heading
 from stream_app.model import Model
@@ -35,6 +36,7 @@ class Recent(NamedTuple):
     scores: int
     late: int
     presence: list[Presence]  # empty without the model
+    strangers: int = 0  # the latest records, if of none it can be told whether it is a transaction
 
 
 class _Score(msgspec.Struct, gc=False):
@@ -75,9 +77,12 @@ class Sampler:
             found = (causes.get((topic, read.partition, read.offset)) for read in some)
             inputs[topic] = Admission(len(some), Counter(filter(None, found)))
         scores = [read.value for read in _latest(await self._outcomes(SCORES, _Score))]
-        payloads = [read.value for read in records.get(topics[TRANSACTIONS], [])]
+        payloads: Sequence[bytes | None] = [read.value for read in records.get(topics[TRANSACTIONS], [])]
+        with suppress(RegistryDown):
+            payloads = await as_json(self._reader.cluster, payloads) if model else payloads
         presence = _presence(model, scores, payloads) if model else []
-        return Recent(inputs, len(scores), sum(score.late for score in scores), presence)
+        strangers = len(payloads) if model and Decoder(model.spec).cannot_tell(payloads) else 0
+        return Recent(inputs, len(scores), sum(score.late for score in scores), presence, strangers)
 
     async def _outcomes(self, role: str, kind: type, at_least: int = MIN_OFFSETS) -> list[_Read]:
         topic = self._topics[role]
@@ -109,7 +114,7 @@ def _latest(reads: list[_Read]) -> list[_Read]:
     return sorted(reads, key=lambda read: read[:3])[-RECORDS:]
 
 
-def _presence(model: Model, scores: list[_Score], payloads: list[bytes]) -> list[Presence]:
+def _presence(model: Model, scores: list[_Score], payloads: Sequence[bytes | None]) -> list[Presence]:
     """The model's inputs are in its scores. A field that only history reads is in the transactions."""
     rows = [msgspec.json.decode(score.features) for score in scores if score.model == model.id]
     hidden = set(hidden_fields(model.spec))

@@ -55,8 +55,10 @@ async def create_layout(cluster: Cluster, topics: Topics, spec: Spec, shards: in
     if shards is not None and not 1 <= shards <= MAX_SHARDS:
         raise InputError(f"--shards must be from 1 to {MAX_SHARDS}")
     if taken := set(spec.streams) & set(ROLES):
-        raise InputError(f"reference.{taken.pop()}: the worker has a topic of this name; choose another")
-    topics.check([*spec.streams, *ROLES])
+        raise InputError(
+            f"{spec.stream[taken.pop()].key}: the worker has a topic of this name; choose another"
+        )
+    topics.check(spec, ROLES)
 
     await ensure_topics(cluster, [own := Topic(topics[MANIFEST], compact=True)])
     async with cluster.admin() as admin:
@@ -80,8 +82,12 @@ async def create_layout(cluster: Cluster, topics: Topics, spec: Spec, shards: in
             with_inputs(topics, position) if position else await _share_inputs(reader, topics, spec, existing)
         )
 
+        topics.check(spec, ROLES)
+
         kept_ms = retention_ms(spec)
-        counts = await ensure_topics(cluster, [Topic(topics[s], retention_ms=kept_ms) for s in spec.streams])
+        counts = await ensure_topics(
+            cluster, [Topic(name, retention_ms=kept_ms) for name in topics.readers(spec)]
+        )
         width = counts[topics[TRANSACTIONS]]
         outcomes = [Topic(topics[role], width, retention_ms=kept_ms) for role in (SCORES, REJECTS)]
         internal = _internal_topics(topics, manifest.shards)
@@ -138,11 +144,12 @@ async def _share_inputs(reader: Reader, topics: Topics, spec: Spec, existing: di
 def _internal_topics(topics: Topics, shards: int) -> dict[str, Topic]:
     # `verify` starts from an uncompacted checkpoint once the journal's start has expired.
     verifiable = _COMPACTED | {"min.compaction.lag.ms": str(HOUR_MS)}
+    expiring = _COMPACTED | {"max.compaction.lag.ms": str(WEEK_MS)}  # so that what leaves the ledger goes
     wanted = {
         COMMANDS: Topic(topics[COMMANDS]),
         JOURNAL: Topic(topics[JOURNAL]),
         HISTORY: Topic(topics[HISTORY], shards, compact=True, tuning=verifiable),
-        INTAKE: Topic(topics[INTAKE], compact=True, tuning=_COMPACTED),
+        INTAKE: Topic(topics[INTAKE], compact=True, tuning=expiring),
     }
     if shards > 1:
         wanted[PARTS] = Topic(topics[PARTS], shards * shards)

@@ -20,6 +20,7 @@ class InputFault(NamedTuple):
     topic: str
     partition: int | None
     words: str
+    role: str = ""  # whose topic was replaced
 
 
 async def faults_of(
@@ -71,7 +72,7 @@ async def input_faults(layout: Layout, reader: Reader, position: Position, deep:
                 )
             else:
                 continue
-            faults.append(InputFault("replaced", topic, None, words))
+            faults.append(InputFault("replaced", topic, None, words, role))
         for topic in position.offsets.keys() - {fault.topic for fault in faults}:
             held = await reader.partitions(topic)
             for number, offset in position.offsets[topic].items():

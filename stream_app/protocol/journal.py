@@ -2,13 +2,27 @@
 
 import struct
 from collections.abc import AsyncGenerator, AsyncIterator
-from functools import lru_cache
 
 import numpy as np
 from aiokafka import TopicPartition
 from msgspec import Struct
 
-from stream_app.batch.columns import AT, OFFSET, STREAM, TRANSACTION, Columns, Text, decode, length
+from stream_app.batch.columns import (
+    ASSUMED,
+    AT,
+    GENUINE,
+    HELD,
+    OFFSET,
+    SERIAL,
+    STREAM,
+    TIME,
+    TRANSACTION,
+    UNTIL,
+    Columns,
+    Text,
+    decode,
+    length,
+)
 from stream_app.engine.clock import CLOCK
 from stream_app.errors import Halted
 from stream_app.kafka.cluster import Cluster
@@ -71,22 +85,19 @@ def checked_events(data: bytes, spec: Spec, *also: str) -> Columns:
     events = decode(data)
     if not length(events):
         return events
+    if any(isinstance(events.get(name), Text) for name in (TIME, ASSUMED, GENUINE, UNTIL, SERIAL, HELD)) or (
+        UNTIL in events and SERIAL not in events
+    ):
+        raise ValueError("its columns for follow-ups do not fit together")
     for name in AT, STREAM, *also:
         if not isinstance(events.get(name), np.ndarray) or np.isnan(events[name]).any():
             raise ValueError(f"it lacks the column {name}")
     if not np.isfinite(events[AT]).all() or not np.isin(events[STREAM], range(len(spec.streams))).all():
         raise ValueError("it has an impossible time or stream")
-    for name in history_fields(spec) & events.keys() & spec.kinds.keys():
-        if isinstance(events[name], Text) != (spec.kinds[name] in TEXT_KINDS):
+    for name in spec.history_fields & events.keys() & (kinds := spec.all_kinds).keys():
+        if isinstance(events[name], Text) != (kinds[name] in TEXT_KINDS):
             raise ValueError(f"its column {name} has the wrong type")
     return events
-
-
-@lru_cache(8)
-def history_fields(spec: Spec) -> set[str]:
-    """What history is built from."""
-    keys = {name for join in spec.joins.values() for name in join.key}
-    return {*spec.closure([*spec.joins, *spec.history]), *keys, *filter(None, [spec.events.id])}
 
 
 async def entries(reader: Reader, journal: TopicPartition, start: int) -> AsyncIterator[tuple[Entry, int]]:

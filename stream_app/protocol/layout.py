@@ -1,5 +1,6 @@
 """An app's topics by role, and what they record about the app."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
@@ -24,7 +25,7 @@ from stream_app.protocol.records import (
     Progress,
     load,
 )
-from stream_app.spec import Spec
+from stream_app.spec import TRANSACTIONS, Spec
 
 SCORES, REJECTS = "scores", "rejects"
 MANIFEST, COMMANDS, JOURNAL, PARTS, PROGRESS = "manifest", "commands", "journal", "parts", "progress"
@@ -53,6 +54,12 @@ class Layout:
 
     def partitions(self, role: str) -> list[TopicPartition]:
         return [self.partition(role, number) for number in range(self.counts.get(self.topics[role], 0))]
+
+    def shares_topic(self, stream: str, streams: Iterable[str]) -> bool:
+        """Whether its rejects must name it, to be told from those of another stream on its topic."""
+        return stream != TRANSACTIONS and any(
+            self.topics[s] == self.topics[stream] for s in streams if s != stream
+        )
 
     def parts(self, scorer: int, shard: int) -> TopicPartition:
         """Each pair has its own partition, so a scorer holds back a fast shard just by not reading it."""

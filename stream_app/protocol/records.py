@@ -19,6 +19,7 @@ MANIFEST_KEY = OWN_PREFIX + b"manifest"
 PROGRESS_KEY = b"progress"
 
 Offsets = dict[str, dict[int, int]]  # topic -> partition -> the next offset to read
+Passed = dict[str, dict[int, list[int]]]  # stream -> partition -> the offsets that were not its events
 Named = dict[str, tuple[str, str]]  # role -> the name and the id of its topic
 
 
@@ -50,6 +51,7 @@ class Entry(Struct):
     keys: list[bytes | None]  # the Kafka key of each transaction
     headers: list[bytes] = field(default_factory=list)  # and its headers, if any has some
     max_score_bytes: int = MAX_OUTCOME_BYTES  # a longer score was a reject
+    passed: Passed = field(default_factory=dict)
 
 
 class ShardPart(Struct):
@@ -98,6 +100,9 @@ class Position(Struct):
     inputs: Named = field(default_factory=dict)
     marks: dict[str, dict[int, tuple[int, int]]] = field(default_factory=dict)  # last offset read; its time
     resumed: Resumed | None = None
+    passed: dict[str, int] = field(default_factory=dict)  # records passed over, by stream
+    waiting: dict[str, int] = field(default_factory=dict)  # follow-ups without their transaction, by stream
+    obstacle: str | None = None  # why intake cannot decode what it has fetched
 
     @property
     def backfilling(self) -> bool:

@@ -38,11 +38,14 @@ class Input(Struct, forbid_unknown_fields=True):
 
     def check(self, spec: Spec) -> None:
         events = spec.events
-        times = [events.received, events.label_time, *map(spec.time_of, spec.streams)]
-        names = [name for stream in spec.streams for name in spec.schema(stream)]
+        times = [events.received, events.label_time, *(stream.time for stream in spec.stream.values())]
+        names = [name for stream in spec.stream.values() for name in (*stream.fields, *stream.tested)]
         names += [name for time in times if time for name in time.fields]
         for name in self.columns:
             spec.require(name, "input.columns", [*names, *filter(None, [events.label])])
+        for stream in spec.stream.values():
+            for name in stream.columns:
+                spec.require(name, f"{stream.key}.columns", [*names, *filter(None, [events.label])])
         words = [str(word).lower() for word in (*self.fraud, *self.genuine, *self.unknown)]
         for word in words:
             if words.count(word) > 1:

@@ -14,6 +14,7 @@ Kind = Literal["id", "number", "category", "text", "bool", "time"]
 Aggregation = Literal[
     "count", "sum", "mean", "std", "min", "max", "distinct", "last", "since_last", "since_first", "seen"
 ]
+RowChange = Literal["insert", "update", "delete", "snapshot"]
 TEXT_KINDS = ("id", "category", "text")
 
 _UNIT_US = {"us": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
@@ -87,7 +88,19 @@ class Time(Struct, forbid_unknown_fields=True):
         return as_tuple(self.field)
 
 
-class Events(Struct, forbid_unknown_fields=True):
+class Selection(Struct, kw_only=True, forbid_unknown_fields=True):
+    """Which records of a file or topic are a stream's events."""
+
+    where: str | None = None
+    envelope: Literal["debezium"] | None = None
+    changes: Annotated[list[RowChange], Meta(min_length=1)] | None = None
+
+
+class OwnSource(Selection, kw_only=True):
+    columns: dict[str, str] = {}  # in place of those of [input.columns]
+
+
+class Events(Selection):
     time: Time
     id: str | None = None
     received: Time | None = None
@@ -97,6 +110,8 @@ class Events(Struct, forbid_unknown_fields=True):
     lateness: Duration = Duration("1d")
     max_delay: Duration = Duration("30d")
     repeat_horizon: Annotated[int, Meta(ge=1, le=500_000_000)] = 5_000_000
+    keep: Duration = Duration("120d")
+    wait: Duration = Duration("5m")
     zone: str | None = None  # for hour(), weekday() and the like; by default the zone of `time`
 
     def __post_init__(self) -> None:
@@ -118,7 +133,7 @@ class Feature(Struct, forbid_unknown_fields=True):
     where: str | None = None
     default: bool | float | str | None = None
     match: str | list[str] | None = None
-    stream: Literal["transactions", "frauds"] = "transactions"
+    stream: str = "transactions"
 
     def __post_init__(self) -> None:
         if self.of is None and self.agg not in ("count", "since_last", "since_first"):
@@ -135,7 +150,23 @@ class Feature(Struct, forbid_unknown_fields=True):
         return self.key if self.match is None else as_tuple(self.match)
 
 
-class Reference(Struct, forbid_unknown_fields=True):
+class OtherEvents(OwnSource):
+    """One `[streams.NAME]` table: events that feed history, and are never scored."""
+
+    time: Time
+    fields: Annotated[dict[str, Field], Meta(min_length=1)]
+    id: str | None = None
+
+
+class FollowUp(OwnSource):
+    """One `[followups.NAME]` table: a later fact about one transaction."""
+
+    time: Time | None = None
+    delay: Duration | None = None
+    fields: dict[str, Field] = {}
+
+
+class Reference(OwnSource):
     """One `[reference.NAME]` table: timed changes, each of whose fields becomes a feature."""
 
     by: str | Annotated[list[str], Meta(min_length=1)]

@@ -1,7 +1,8 @@
 """Whether production can deliver all that a spec's decisions read in files."""
 
 from stream_app.errors import SpecError
-from stream_app.spec.spec import FRAUDS, REPORTED_AT, Spec
+from stream_app.spec.spec import Spec
+from stream_app.spec.streams import FRAUDS
 
 
 def require_servable(spec: Spec) -> None:
@@ -18,20 +19,20 @@ def unservable(spec: Spec) -> list[str]:
         if lineage.known == "after" and field in spec.fields:
             problems += [
                 f"lineage.{field}: this spec cannot go live. {reader!r} reads {field!r}, which is known only "
-                "after the decision: files hold it, but a live transaction does not. It would have to arrive "
-                "as a follow-up, a later fact sent by the transaction's id, and the only follow-ups in this "
-                "release are fraud reports. Send its latest value as timed rows of a [reference.NAME] table, "
-                f"or stop using {reader!r}; then train again"
+                "after the decision: files hold it, but a live transaction does not. It has to arrive as a "
+                "follow-up, a later fact sent by the transaction's id. Move it from [fields] and [lineage] "
+                'to a [followups.NAME] table, give its history stream = "NAME" and no lag, and train again'
                 for reader in readers
                 if field in _read_from_transactions(spec, reader)
             ][:1]
     reads_reports = any(
         spec.history[name].stream == FRAUDS for name in spec.closure(readers) & {*spec.history}
     )
-    if reads_reports and REPORTED_AT in spec.fields and not spec.events.label_time:
+    reported_at = (spec.stream[FRAUDS].time or spec.events.time).fields[0]
+    if reads_reports and reported_at in spec.fields and not spec.events.label_time:
         problems.append(
-            f"fields.{REPORTED_AT}: this spec cannot go live. A live fraud report takes effect at its "
-            f"{REPORTED_AT!r}, and in files it does not. Give the field another name, read it through "
+            f"fields.{reported_at}: this spec cannot go live. A live fraud report takes effect at its "
+            f"{reported_at!r}, and in files it does not. Give the field another name, read it through "
             "[input.columns] from another key, and train again"
         )
     return problems

@@ -1,8 +1,8 @@
 """A whole spec, with its names resolved and checked against each other."""
 
 import json
-import re
 from collections.abc import Container, Iterable, Mapping
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -12,16 +12,25 @@ from stream_app.batch.columns import LATE, Numbers
 from stream_app.errors import SpecError, nearest
 from stream_app.spec.decisions import Decisions
 from stream_app.spec.expressions import Derivation, Expression
+from stream_app.spec.history import history_kind, joined_kind
 from stream_app.spec.input import Input
 from stream_app.spec.model import AuditSection, Lineage, ModelSection
 from stream_app.spec.resolved import Resolved, with_resolved
-from stream_app.spec.sections import TEXT_KINDS, Events, Feature, Field, Reference, Time, as_tuple
+from stream_app.spec.sections import (
+    TEXT_KINDS,
+    Events,
+    Feature,
+    Field,
+    FollowUp,
+    OtherEvents,
+    Reference,
+    Time,
+    as_tuple,
+)
+from stream_app.spec.streams import FRAUDS, TRANSACTIONS, Role, streams_of
 
-TRANSACTIONS, FRAUDS = "transactions", "frauds"
-REPORTED_AT = "reported_at"
 MAX_FEATURES = 1000
 RESERVED = (LATE, "score", "decision", "reasons", "shadow_score", "shadow_decision")
-_NUMERIC_AGGREGATIONS = ("sum", "mean", "std", "min", "max")
 
 
 class Document(Struct, forbid_unknown_fields=True):
@@ -32,6 +41,8 @@ class Document(Struct, forbid_unknown_fields=True):
     version: int = 1
     input: Input = field(default_factory=Input)
     reference: dict[str, Reference] = {}
+    streams: dict[str, OtherEvents] = {}
+    followups: dict[str, FollowUp] = {}
     history: dict[str, Feature] = {}
     derived: dict[str, str] = {}
     model: ModelSection = field(default_factory=ModelSection)
@@ -47,12 +58,16 @@ class Spec:
         self.events, self.input, self.model = document.events, document.input, document.model
         self.lineage, self.audit, self.decisions = document.lineage, document.audit, document.decisions
         self.reference, self.history, self.derived = document.reference, document.history, document.derived
-        self.streams = (TRANSACTIONS, FRAUDS, *self.reference)
         self.fields = self._declared_fields(document.fields)
+        self.stream = streams_of(
+            self.events, self.fields, self.reference, document.streams, document.followups
+        )
+        self.streams = tuple(self.stream)
         self.joins = self._joins()
         self.prior_features = self.joins | self.history  # those that History computes
         self.features = [*self.joins, *self.history, *self.derived]
         self._check_names()
+        self.other_kinds = self._other_kinds()  # of the fields that only history can read
 
         self.kinds: dict[str, str] = {name: declared.kind for name, declared in self.fields.items()}
         self.expressions: dict[str, Expression] = {}  # derived features, each after those that it reads
@@ -66,11 +81,12 @@ class Spec:
         for name, lineage in self.lineage.items():
             lineage.check(self, name)
         for stream in self.resolved:
-            self.require(stream, "resolved", [TRANSACTIONS, *self.reference])
+            self.require(stream, "resolved", self.streams)
 
     def resolved_for(self, stream: str) -> Resolved:
         """A fraud report is spelled as its transaction is."""
-        return self.resolved.get(TRANSACTIONS if stream == FRAUDS else stream) or Resolved()
+        own = self.resolved.get(stream) or Resolved()
+        return self.resolved_for(TRANSACTIONS) | own if stream == FRAUDS else own
 
     def resolving(self, resolved: Mapping[str, Resolved]) -> Spec:
         """This spec, comments and all, with those of these findings on which it is silent."""
@@ -79,25 +95,50 @@ class Spec:
         both = {**self.resolved, **{s: found | self.resolved_for(s) for s, found in resolved.items()}}
         return self if both == self.resolved else parse_spec(with_resolved(self.text, both))
 
+    @property
+    def all_kinds(self) -> dict[str, str]:
+        return self.kinds | self.other_kinds
+
     def schema(self, stream: str) -> dict[str, Field]:
-        """The columns that a stream's events carry, besides their times."""
-        if stream not in self.reference:
-            return self.fields
-        table = self.reference[stream]
-        return dict.fromkeys(as_tuple(table.by), Field("id")) | table.fields
+        """The columns that a stream's records carry, besides their times."""
+        return self.stream[stream].fields
+
+    def visible(self, stream: str) -> dict[str, Field]:
+        """The fields that history can read of a stream's events."""
+        return (self.fields if self.stream[stream].role is Role.FOLLOW_UP else {}) | self.schema(stream)
 
     def time_of(self, stream: str) -> Time:
-        table = self.reference.get(stream)
-        return table.time if table and table.time else self.events.time
+        """What the column TIME is read from."""
+        declared = self.stream[stream]
+        return declared.time if declared.time and declared.role is not Role.FOLLOW_UP else self.events.time
 
-    def report_time(self, times: Numbers, known: Numbers | None = None) -> Numbers:
-        """When fraud reports take effect: at `known`, else after the label delay, else NaN.
+    def named(self, *roles: Role) -> list[str]:
+        """The streams with these roles, or else all, in the order that breaks ties in time."""
+        chosen = [stream for stream in self.stream.values() if stream.role in roles or not roles]
+        chosen.sort(key=lambda stream: (stream.role.value, stream.name == FRAUDS))
+        return [stream.name for stream in chosen]
 
-        It is always after the transaction itself, which therefore cannot see its own report in any order.
+    def can_withdraw(self, stream: str) -> bool:
+        return self.stream[stream].role is Role.FOLLOW_UP and bool(self.events.id)
+
+    def effective_time(self, stream: str, times: Numbers, known: Numbers | None = None) -> Numbers:
+        """When follow-ups take effect: at `known`, else after their delay, else NaN.
+
+        It is always after the transaction itself, which therefore cannot see its own in any order.
         """
-        delay = self.events.label_delay
+        delay = self.stream[stream].delay
         assumed = times + (delay.us if delay else np.nan)
         return np.maximum(assumed if known is None else np.where(np.isnan(known), assumed, known), times + 1)
+
+    @cached_property
+    def history_fields(self) -> set[str]:
+        """What history is built from, with what tells events apart."""
+        keys = {name for join in self.joins.values() for name in join.key}
+        ids = filter(None, (stream.id for stream in self.stream.values()))
+        later = (
+            name for stream in self.named(Role.FOLLOW_UP) if stream != FRAUDS for name in self.schema(stream)
+        )
+        return {*self.closure(self.prior_features), *keys, *ids, *later}
 
     def derivation_of(self, names: Container[str]) -> Derivation:
         """What computes the derived features among these names, which must include all that they read."""
@@ -125,6 +166,9 @@ class Spec:
             "events.time": json.dumps([events.time.fields, events.time.unit and events.time.unit.us]),
             "events.lateness": f"{events.lateness.us} {events.max_delay.us}",
         }
+        for stream in self.stream.values():
+            if stream.role in (Role.UNSCORED, Role.FOLLOW_UP) and stream.name != FRAUDS:
+                definitions[stream.key] = stream.id or ""
         for name, feature in self.prior_features.items():
             where = feature.where and self.filters[feature.where].canonical
             inputs = sorted(self.closure(self._needs[name]))
@@ -132,7 +176,7 @@ class Spec:
                 [
                     [feature.stream, feature.agg, feature.key, feature.lookup, feature.of, where],
                     [feature.window and feature.window.us, feature.lag.us, feature.ties],
-                    [self._describe(needed) for needed in inputs],
+                    [self._describe(needed, feature.stream) for needed in inputs],
                 ]
             )
         return definitions
@@ -144,6 +188,8 @@ class Spec:
             return
         if name == self.events.label:
             raise SpecError(f"{key}: {name!r} is the label, which reaches features only as fraud reports")
+        if name in self.other_kinds:
+            raise SpecError(f"{key}: {name!r} is not a field of the transaction, so only history can read it")
         raise SpecError(f"{key}: {name!r} is not declared; {nearest(name, choices)}")
 
     def expression(self, text: str, key: str, extra: Mapping[str, str] | None = None) -> Expression:
@@ -157,10 +203,11 @@ class Spec:
         except SpecError as error:
             raise SpecError(f"{key}: {error}") from None
 
-    def _describe(self, name: str) -> list[object]:
+    def _describe(self, name: str, stream: str) -> list[object]:
         if name in self.expressions:
             return [name, self.expressions[name].canonical]
-        return [name, self.kinds[name] in TEXT_KINDS, self.fields[name].optional]
+        declared = self.fields.get(name) if stream in self.reference else self.visible(stream).get(name)
+        return [name, self.all_kinds[name] in TEXT_KINDS, declared is None or declared.optional]
 
     def _declared_fields(self, declared: dict[str, Field]) -> dict[str, Field]:
         events = self.events
@@ -179,12 +226,10 @@ class Spec:
         """Each reference field as the history feature that it amounts to: the last value under a key."""
         joins: dict[str, Feature] = {}
         for stream, table in self.reference.items():
-            if stream in (TRANSACTIONS, FRAUDS) or not re.fullmatch(r"[A-Za-z0-9_-]+", stream):
-                raise SpecError(f"reference.{stream}: choose another name, of letters, digits, _ and -")
             for name in table.fields:
                 if name in joins:
                     raise SpecError(f"reference.{stream}.fields.{name}: the name is used twice")
-                joins[name] = Feature(table.by, "last", name, match=table.match, stream=stream)  # type: ignore[arg-type]
+                joins[name] = Feature(table.by, "last", name, match=table.match, stream=stream)
         return joins
 
     def _check_names(self) -> None:
@@ -198,6 +243,19 @@ class Spec:
                     f"({', '.join(RESERVED)}, and names that start with _); choose another"
                 )
             taken.add(name)
+
+    def _other_kinds(self) -> dict[str, str]:
+        """A name is one column in every stream that has it."""
+        kinds: dict[str, str] = {name: declared.kind for name, declared in self.fields.items()}
+        for stream in map(self.stream.__getitem__, self.named(Role.UNSCORED, Role.FOLLOW_UP)):
+            for name, declared in stream.fields.items():
+                if name in {*self.features, *RESERVED, self.events.label} or name.startswith("_"):
+                    raise SpecError(f"{stream.key}.fields.{name}: the name is already in use or reserved")
+                if kinds.setdefault(name, declared.kind) != declared.kind:
+                    raise SpecError(
+                        f'{stream.key}.fields.{name}: elsewhere it is declared as "{kinds[name]}"'
+                    )
+        return {name: kind for name, kind in kinds.items() if name not in self.fields}
 
     def _key(self, name: str) -> str:
         section = "derived" if name in self.derived else "history" if name in self.history else "fields"
@@ -219,7 +277,8 @@ class Spec:
         self._needs |= {name: list(feature.lookup) for name, feature in self.joins.items()}
         for name, needs in self._needs.items():
             for needed in needs:
-                self.require(needed, self._key(name), [*self.fields, *self.features])
+                others = self.other_kinds if name in self.history else ()
+                self.require(needed, self._key(name), [*self.fields, *self.features, *others])
         try:
             order = list(TopologicalSorter(self._needs).static_order())
         except CycleError as error:
@@ -229,34 +288,7 @@ class Spec:
             if name in self.derived:
                 self.expressions[name] = self.expression(self.derived[name], self._key(name))
                 self.kinds[name] = self.expressions[name].kind
-            elif name not in self.fields:
-                self.kinds[name] = self._stateful_kind(name)
-
-    def _stateful_kind(self, name: str) -> str:
-        key = self._key(name)
-        feature = self.joins.get(name) or self.history[name]
-        for needed in self.closure(self._needs[name]) & {*self.history, *self.joins}:
-            raise SpecError(f"{key}: reads {needed!r}; history is built from an event's own fields alone")
-        if name in self.joins:
-            for column in (*feature.key, *feature.lookup):
-                if self.kinds.get(column, "id") not in TEXT_KINDS or column in self.joins:
-                    raise SpecError(f'{key}: its key {column!r} must be declared as "id"')
-            return self.reference[feature.stream].fields[name].kind
-        if feature.stream == FRAUDS and not (self.events.label_delay or self.events.label_time):
-            raise SpecError(
-                f"{key}: set events.label_delay or events.label_time to say when frauds are known"
-            )
-        for by, match in zip(feature.key, feature.lookup, strict=True):
-            if (self.kinds[by] in TEXT_KINDS) != (self.kinds[match] in TEXT_KINDS):
-                raise SpecError(f"{key}.match: {match!r} can never equal {by!r}, as only one is text")
-        if feature.where:
-            self.filters[feature.where] = self.expression(feature.where, f"{key}.where")
-            if self.filters[feature.where].kind != "bool":
-                raise SpecError(f"{key}.where: expected a condition, such as \"channel = 'web'\"")
-        of = self.kinds[feature.of] if feature.of else "number"
-        if feature.agg in _NUMERIC_AGGREGATIONS and of in TEXT_KINDS:
-            raise SpecError(f"{key}.of: {feature.agg} needs a number, and {feature.of!r} is {of}")
-        kind = of if feature.agg == "last" or (feature.agg in ("min", "max") and of == "time") else "number"
-        if feature.default is not None and isinstance(feature.default, str) != (kind in TEXT_KINDS):
-            raise SpecError(f"{key}.default: expected {'text' if kind in TEXT_KINDS else 'a number'}")
-        return kind
+            elif name in self.joins:
+                self.kinds[name] = joined_kind(self, name, self._key(name))
+            elif name in self.history:
+                self.kinds[name] = history_kind(self, self.history[name], self._key(name))

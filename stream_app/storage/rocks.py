@@ -21,9 +21,12 @@ _KEYS_PER_GET = 128  # a longer multi-get is slower for each key, and pins a blo
 class RocksStore:
     """Opened on first use, so a replay that fits in memory never pays for it."""
 
-    def __init__(self, path: str | Path, durable: bool = True, buffer_mb: int = 32) -> None:
+    def __init__(
+        self, path: str | Path, durable: bool = True, buffer_mb: int = 32, index_mb: int = 0
+    ) -> None:
+        """With `index_mb`, indexes and Bloom filters share a cache of that size; else all are in memory."""
         self.path = Path(path)
-        self._durable, self._buffer_mb = durable, buffer_mb
+        self._durable, self._buffer_mb, self._index_mb = durable, buffer_mb, index_mb
         # RocksDB takes a manifest or a log that is cut short for a crash, and goes back to an earlier state.
         self._writes_at_close = self.path / "WRITES"
 
@@ -42,7 +45,13 @@ class RocksStore:
 
         table = rocksdict.BlockBasedOptions()
         table.set_bloom_filter(10, False)  # most lookups are for keys that are not there
-        table.disable_cache()  # the engine caches keys, and the operating system caches blocks
+        if self._index_mb:
+            table.set_block_cache(rocksdict.Cache(self._index_mb * MEGABYTE))
+            table.set_cache_index_and_filter_blocks(True)
+            table.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+            table.set_partition_filters(True)
+        else:
+            table.disable_cache()  # the engine caches keys, and the operating system caches blocks
         options = rocksdict.Options(raw_mode=True)
         # Without its CURRENT file, a folder would be taken for new and its tables deleted.
         options.create_if_missing(not [*self.path.glob("[0-9]*.sst"), *self.path.glob("[0-9]*.log")])

@@ -2,17 +2,21 @@
 
 import reprlib
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
-from stream_app.batch.columns import LABEL, TIME, Column, Columns, Text
-from stream_app.spec import Spec, Time
+import numpy as np
+
+from stream_app.batch.columns import AT, LABEL, STREAM, TIME, Column, Columns, Text
+from stream_app.spec import FRAUDS, EventStream, Role, Spec, Time
+from stream_app.values.follow_ups import known_times, set_times
 from stream_app.values.names import Names
-from stream_app.values.rule import MISSING, FieldRule, Problems
+from stream_app.values.rule import MISSING, FieldRule, Invalid, Problems
 from stream_app.values.scalars import LabelWords, Missing
 from stream_app.values.times import time_rule
 
 GOT = ", got "  # what follows this in a reason is particular to the record
-Invalid = dict[int, tuple[str, str]]  # by row: the reason and the cause of its first problem
+ADDRESSEE = "hitherto_stream"  # a record that names its stream under this key need not meet `where`
 
 quote = reprlib.Repr()
 quote.maxstring = quote.maxother = 40
@@ -28,37 +32,66 @@ class EventReader:
         stream: str,
         times: Mapping[str, tuple[Time, bool]] | None = None,
         label: bool = False,
+        chooser: EventStream | None = None,
+        timed: bool = True,
     ) -> None:
-        """`times` are further columns to make, each with whether it is optional."""
-        settings, resolved = spec.input, spec.resolved_for(stream)
-        self._missing = missing = Missing(settings.missing)
+        """`times` are further columns to make, each with whether it is optional.
 
-        def clock(time: Time, optional: bool) -> FieldRule:
-            whole = " ".join(time.fields)
-            name = " and ".join(time.fields)
-            return FieldRule(name, "time", optional, missing, time=time, format=resolved.formats.get(whole))
+        `chooser` is the stream whose records are read, if this one is only some of their columns.
+        Unless `timed`, a follow-up is valid although nothing says when it became known.
+        """
+        self._spec, self.stream, self._timed = spec, spec.stream[stream], timed
+        self._missing, self._resolved = Missing(spec.input.missing), spec.resolved_for(stream)
+        follows = self.stream.role is Role.FOLLOW_UP
+        by_id = follows and bool(self.stream.id)
 
-        self.rules = {TIME: clock(spec.time_of(stream), False)}
-        self.rules |= {target: clock(*time) for target, time in (times or {}).items()}
+        self.rules: dict[str, FieldRule] = {}
+        if not follows or stream == FRAUDS:
+            self.rules[TIME] = self._clock(spec.time_of(stream), by_id)
+        times = {**(times or {}), **{name: (time, True) for name, time in known_times(spec, stream).items()}}
+        self.rules |= {target: self._clock(*time) for target, time in times.items()}
         self._same_as_time = []
-        for name, field in spec.schema(stream).items():
-            if field.kind != "time":
-                mark = settings.decimal or resolved.decimals.get(name)
-                self.rules[name] = FieldRule(name, field.kind, field.optional, missing, mark)
-            elif (name,) == spec.time_of(stream).fields:
+        for name, field in self.stream.fields.items():
+            if field.kind == "time" and TIME in self.rules and (name,) == spec.time_of(stream).fields:
                 self._same_as_time.append(name)
             else:
-                self.rules[name] = clock(time_rule(spec, stream, name), field.optional)
-        if label and spec.events.label:
-            self.rules[LABEL] = FieldRule(
-                spec.events.label, "label", True, missing, label_of=LabelWords(settings)
-            )
-        self._order = list(spec.schema(stream) | self.rules)
+                repeated = by_id and stream == FRAUDS and name != self.stream.id
+                self.rules[name] = self._rule(name, field.kind, field.optional or repeated)
+        if (label or stream == FRAUDS) and spec.events.label:
+            words = LabelWords(spec.input)
+            meaning = words.settled if stream == FRAUDS else words
+            self.rules[LABEL] = FieldRule(spec.events.label, "label", True, self._missing, label_of=meaning)
+        self._order = list(self.stream.fields | self.rules)
+
+        self._chooser = chooser = chooser or self.stream
+        self.tests = {name: self._rule(name, field.kind, True) for name, field in chooser.tested.items()}
+        selects = bool(chooser.where or chooser.changes)
+        self._addressee = FieldRule(ADDRESSEE, "text", True, self._missing) if selects else None
 
         self.parts = {target: r.time.fields if r.time else (r.name,) for target, r in self.rules.items()}
-        sources = {name: settings.column(name) for parts in self.parts.values() for name in parts}
-        wholes = {" ".join(parts): " ".join(parts) for parts in self.parts.values() if len(parts) > 1}
-        self.names = Names(wholes | sources, resolved.columns, exact=wholes)
+        read = [*chain(*self.parts.values()), *self.tests]
+        sources = {name: self.stream.columns.get(name, spec.input.column(name)) for name in read}
+        exact = [" ".join(parts) for parts in self.parts.values() if len(parts) > 1] + [ADDRESSEE] * selects
+        self.names = Names(
+            dict(zip(exact, exact, strict=True)) | sources, self._resolved.columns, exact=exact
+        )
+
+    def select(self, found: Mapping[str, Any], size: int) -> tuple[np.ndarray | None, Invalid]:
+        """The rows that are this stream's, or None for all; and those of which that cannot be told."""
+        if not self._addressee:
+            return None, {}
+        invalid: Invalid = {}
+        chosen = np.ones(size, bool)
+        if where := self._chooser.where:
+            tested = {n: self._checked(rule, found.get(n), size, invalid) for n, rule in self.tests.items()}
+            chosen = where.evaluate(tested) == 1
+            chosen[list(invalid)] = False
+        if ADDRESSEE in found:
+            named: Any = self._checked(self._addressee, found[ADDRESSEE], size, {})
+            ours = (named.keys == Text([self._chooser.name]).keys).all(axis=1)
+            chosen = np.where(named.missing, chosen, ours)
+            invalid = {row: problem for row, problem in invalid.items() if named.missing[row]}
+        return np.flatnonzero(chosen), invalid
 
     def read(self, found: Mapping[str, Any], size: int) -> tuple[Columns, Invalid]:
         """`found` has the values under each of the names, but for those that no record holds."""
@@ -70,7 +103,22 @@ class EventReader:
             columns[target] = self._checked(rule, raw, size, invalid)
         for name in self._same_as_time:
             columns[name] = columns[TIME]
-        return {name: columns[name] for name in self._order}, invalid
+        columns = {name: columns[name] for name in self._order}
+        if self.stream.role is Role.FOLLOW_UP:
+            set_times(self._spec, self.stream, columns, invalid, self._timed)
+        return {AT: columns[TIME]} | columns | {STREAM: np.full(size, float(self.stream.number))}, invalid
+
+    def _clock(self, time: Time, optional: bool) -> FieldRule:
+        written = self._resolved.formats.get(" ".join(time.fields))
+        return FieldRule(
+            " and ".join(time.fields), "time", optional, self._missing, time=time, format=written
+        )
+
+    def _rule(self, name: str, kind: str, optional: bool) -> FieldRule:
+        if kind == "time":
+            return self._clock(time_rule(self._spec, self.stream.name, name), optional)
+        mark = self._spec.input.decimal or self._resolved.decimals.get(name)
+        return FieldRule(name, kind, optional, self._missing, mark)
 
     def _column(self, rule: FieldRule, raw: Any, size: int, problems: Problems) -> Column:
         return rule.read([None] * size if raw is None else raw, problems)

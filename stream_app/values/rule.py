@@ -24,6 +24,7 @@ from stream_app.values.times import expected_time, times_from_numbers, times_fro
 
 MISSING = "expected a value, as the field is required"
 Problems = dict[int, str]  # by row: what was expected
+Invalid = dict[int, tuple[str, str]]  # by row: the reason and the cause of its first problem
 
 FEW = 8  # below this many values, a loop in Python is quicker than calls to NumPy
 

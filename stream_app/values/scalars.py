@@ -140,6 +140,11 @@ class LabelWords:
             )
         return meaning
 
+    def settled(self, value: object) -> float:
+        if math.isnan(meaning := self(value)):
+            raise ValueError("expected a fraud report to say fraud or genuine, or to leave the label out")
+        return meaning
+
 
 def _spelling(word: object) -> str:
     return key_of(word).strip().lower()

@@ -17,8 +17,9 @@ from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.fetched import Headers
 from stream_app.kafka.producer import Producer, open_producer
 from stream_app.kafka.reader import Reader
+from stream_app.kafka.registry import as_json
 from stream_app.kafka.topics import Topics
-from stream_app.messages import Decoder, Heading, Source
+from stream_app.messages import Decoder, Heading, Source, encode_reject, passing_reason
 from stream_app.protocol.layout import REJECTS, SCORES
 from stream_app.spec import TRANSACTIONS, Spec
 from stream_app.web.first_scores import MAX_SEARCHES, Busy, FirstScores
@@ -97,7 +98,13 @@ class Checkout:
             raise Busy
         self._waiting += 1
         try:
-            event_id = _id_of(payload, spec)
+            (readable,) = await as_json(self._cluster, [payload])
+            decoded = _decoder_of(spec).decode([readable])
+            if len(decoded.passed(1)):  # it would have no outcome to wait for
+                return Reply(
+                    "rejected", encode_reject(passing_reason(spec), payload, None, None, cause="passed_over")
+                )
+            event_id = next(iter(decoded.batch[spec.events.id].to_list()), None) if spec.events.id else None
             outcome, cause = await self._round_trip((event_id or uuid.uuid4().hex).encode(), payload, headers)
             if cause is None:
                 return Reply("scored", outcome)
@@ -106,7 +113,7 @@ class Checkout:
             score = await self._first_scores.find(event_id)
             if not score or not (first := await self._input_of(score)):
                 return Reply("forgotten", outcome)
-            if differing := _differences(first, payload, spec):
+            if differing := _differences([*await as_json(self._cluster, [first]), readable], spec):
                 raise Conflict(", ".join(differing))
             return Reply("repeated", score)
         finally:
@@ -143,10 +150,9 @@ class Checkout:
             sent = await link.producer.send_and_wait(
                 self._topics[TRANSACTIONS], payload, key, headers=headers
             )
-            sources = [Source(sent.partition, sent.offset, topic) for topic in (None, sent.topic)]
             while True:
                 heading = msgspec.json.decode(outcome := await inbox.get(), type=Heading)
-                if heading.source in sources:
+                if heading.source == Source(sent.partition, sent.offset):
                     return outcome, heading.cause
         except KafkaError:
             link.task.cancel()  # an idempotent producer does not get over a refusal
@@ -161,15 +167,9 @@ class Checkout:
 _decoder_of = lru_cache(maxsize=2)(Decoder)
 
 
-def _id_of(payload: bytes, spec: Spec) -> str | None:
-    if spec.events.id is None:
-        return None
-    return next(iter(_decoder_of(spec).decode([payload]).batch[spec.events.id].to_list()), None)
-
-
-def _differences(first: bytes, again: bytes, spec: Spec) -> list[str]:
+def _differences(both: list[bytes | None], spec: Spec) -> list[str]:
     """The declared fields that differ in meaning. Spelling, key order and other keys do not count."""
-    batch, _, rejects = _decoder_of(spec).decode([first, again])
+    batch, _, rejects = _decoder_of(spec).decode(both)
     if rejects:  # a later model declares a field that the first record does not fit
         return [rejects[0].reason.partition(":")[0]]
     names = {TIME: " and ".join(spec.events.time.fields)} | {name: name for name in spec.fields}

@@ -39,6 +39,7 @@ class _Figures(Collector):
         yield CounterMetricFamily("hitherto_late", "Scores marked late.", seen.late)
         yield _counter("decisions", "Scores by decision.", "decision", seen.decisions)
         yield _counter("rejects", "Rejects committed.", "reason", seen.rejects)
+        yield _counter("passed_over", "Records that were not a stream's.", "stream", seen.passed)
         yield _counter("shadow", "Shadow decisions against live ones.", "outcome", seen.shadow)
         yield _counter("shadow_alerts", "What the shadow does to the alerts.", "change", seen.shadow_alerts)
         yield _counter("checkouts", "Replies to POST /score.", "status", seen.checkouts)

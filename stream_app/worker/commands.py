@@ -5,10 +5,27 @@ import logging
 
 import numpy as np
 
-from stream_app.batch.columns import AT, STREAM, TIME, Columns, length, missing, take
+from stream_app.batch.columns import (
+    ASSUMED,
+    AT,
+    GENUINE,
+    STREAM,
+    TIME,
+    UNTIMED,
+    Columns,
+    length,
+    missing,
+    take,
+)
 from stream_app.errors import InputError
-from stream_app.protocol.journal import checked_events, history_fields
-from stream_app.protocol.layout import Layout, digest_of, require_open_to_backfill, require_same_history
+from stream_app.protocol.journal import checked_events
+from stream_app.protocol.layout import (
+    ROLES,
+    Layout,
+    digest_of,
+    require_open_to_backfill,
+    require_same_history,
+)
 from stream_app.protocol.records import (
     Backfill,
     Command,
@@ -22,7 +39,7 @@ from stream_app.protocol.records import (
     load,
 )
 from stream_app.scoring.catalog import ModelCatalog
-from stream_app.spec import Spec, require_servable
+from stream_app.spec import FRAUDS, Spec, require_servable
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +48,10 @@ REMEMBERED_VERDICTS = 8
 
 
 class Commands:
-    def __init__(self, layout: Layout, catalog: ModelCatalog, position: Position) -> None:
+    def __init__(
+        self, layout: Layout, catalog: ModelCatalog, position: Position, streams: tuple[str, ...]
+    ) -> None:
+        self._streams = streams
         self._layout, self._catalog, self._position = layout, catalog, position
         self._digest = digest_of(layout.manifest.definitions)
 
@@ -75,6 +95,9 @@ class Commands:
 
         spec = (await asyncio.to_thread(self._catalog.model, wanted.model)).spec
         require_same_history(self._layout.manifest, spec, self._layout.topics.app)
+        if spec.streams != (streams := self._streams):
+            raise InputError(f"list the reference tables as the app numbers them: {', '.join(streams[2:])}")
+        self._layout.topics.check(spec, ROLES)
         scorer = await asyncio.to_thread(self._catalog.scorer, wanted.model, wanted.shadow)
         for served in filter(None, [scorer.model, scorer.shadow]):
             require_servable(served.spec)
@@ -105,7 +128,7 @@ class Commands:
         events = take(events, slice(loaded.rows - chunk.first_row, None))
         position.backfills[chunk.job] = Loaded(loaded.rows + length(events), chunk.last)
         if position.backfilled_until is not None and length(events):
-            events = take(events, events[AT] >= position.backfilled_until)
+            events = take(events, (events[AT] >= position.backfilled_until) | (events[AT] == UNTIMED))
         if chunk.last and chunk.until is not None:
             position.backfilled_until = max(chunk.until, position.backfilled_until or chunk.until)
         return events
@@ -117,10 +140,16 @@ class Commands:
 
 
 def _require_whole(events: Columns, spec: Spec) -> None:
-    if extra := events.keys() - {TIME, AT, STREAM, *history_fields(spec)}:
+    if extra := events.keys() - {TIME, AT, STREAM, GENUINE, ASSUMED, *spec.history_fields}:
         raise ValueError(f"it has a column that history does not read, {min(extra)[:80]!r}")
+    if length(events) and TIME not in events:
+        raise ValueError(f"it lacks the column {TIME}")
     for number in np.unique(events.get(STREAM, [])).tolist():
-        for name, field in spec.schema(spec.streams[int(number)]).items():
-            needed = name in history_fields(spec) and not field.optional
-            if needed and (name not in events or missing(events[name])[events[STREAM] == number].any()):
+        stream, rows = spec.stream[spec.streams[int(number)]], events[STREAM] == number
+        if not spec.can_withdraw(stream.name) and not np.isfinite(events[TIME][rows]).all():
+            raise ValueError(f"it lacks the column {TIME}")
+        for name, field in stream.fields.items():
+            needing = rows & ~np.isnan(events[TIME]) if stream.name == FRAUDS and name != stream.id else rows
+            needed = name in spec.history_fields and not field.optional and needing.any()
+            if needed and (name not in events or missing(events[name])[needing].any()):
                 raise ValueError(f"it lacks the column {name}")

@@ -13,7 +13,8 @@ from stream_app.scoring.scorer import Scorer
 from stream_app.worker.overrides.app import App
 from stream_app.worker.overrides.store import BatchStore, TablePartition
 
-HISTORY_BUFFER_MB, LEAST_BUFFER_MB = 32, 4  # RocksDB's memory for recent writes
+HISTORY_BUFFER_MB, LEDGER_BUFFER_MB, LEAST_BUFFER_MB = 32, 16, 4  # RocksDB's memory for recent writes
+LEDGER_INDEX_MB = 16
 
 
 @dataclass
@@ -33,8 +34,12 @@ class Context:
 
     def table(self, role: str, number: int) -> AbstractContextManager[TablePartition]:
         _, topic_id = self.layout.manifest.topics[role]
-        buffer_mb = max(HISTORY_BUFFER_MB // self.layout.shards if role == HISTORY else 0, LEAST_BUFFER_MB)
-        return self.stores[role].open(number, topic_id, buffer_mb)
+        if role != HISTORY:
+            return self.stores[role].open(
+                number, topic_id, buffer_mb=LEDGER_BUFFER_MB, index_mb=LEDGER_INDEX_MB
+            )
+        buffer_mb = max(HISTORY_BUFFER_MB // self.layout.shards, LEAST_BUFFER_MB)
+        return self.stores[role].open(number, topic_id, buffer_mb=buffer_mb)
 
     async def scorer(self, serving: Serving) -> Scorer:
         """Loading happens off the event loop. The last two are kept: stages reach a swap one by one."""

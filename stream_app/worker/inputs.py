@@ -5,53 +5,27 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 from aiokafka import TopicPartition
 
-from stream_app.batch.columns import AT, Columns, Rows, concat, take
+from stream_app.batch.columns import AT
 from stream_app.errors import OffsetGone
 from stream_app.kafka.reader import WAIT_S, Reader, Record
+from stream_app.kafka.registry import RegistryDown, as_json
 from stream_app.messages import Decoder
 from stream_app.protocol.layout import COMMANDS, Layout
-from stream_app.protocol.records import Named, Offsets
-from stream_app.spec import FRAUDS, TRANSACTIONS, Spec
+from stream_app.protocol.records import Named, Offsets, Passed
+from stream_app.spec import TRANSACTIONS, Spec
+from stream_app.worker.arrivals import NOTHING, Arrivals, Rejected, sort_out
 from stream_app.worker.merge import merge
 
 MAX_BATCH, WIDE_BATCH = 16_384, 8192
 WIDE_FEATURES = 32  # from here on, the messages of a whole batch would take tens of megabytes
 DISCOVER_S = 5
 IDENTIFY_S = 1
+ASK_AGAIN_S = 1
 _offset = attrgetter("offset")
-
-
-class Rejected(NamedTuple):
-    source: TopicPartition
-    record: Record
-    reason: str
-    cause: str
-
-
-class Arrivals(NamedTuple):
-    """Decoded events, beside the Kafka record and the partition that each came from."""
-
-    events: Columns
-    records: np.ndarray
-    partitions: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: list[Arrivals]) -> Arrivals:
-        if len(parts := [part for part in parts if len(part.records)]) < 2:
-            return parts[0] if parts else NOTHING
-        events, records, partitions = zip(*parts, strict=True)
-        return cls(concat(events), np.concatenate(records), np.concatenate(partitions))
-
-    def take(self, rows: Rows) -> Arrivals:
-        return Arrivals(take(self.events, rows), self.records[rows], self.partitions[rows])
-
-
-NOTHING = Arrivals({}, np.empty(0, object), np.empty(0))
 
 
 @dataclass
@@ -63,21 +37,24 @@ class InputBatch:
     rejected: list[Rejected] = field(default_factory=list)
     commands: list[Record] = field(default_factory=list)
     last: dict[TopicPartition, Record] = field(default_factory=dict)  # of each partition that it draws on
+    passed: Passed = field(default_factory=dict)
+    obstacle: str | None = None  # why nothing can be read
+    behind: bool = True  # transactions may be waiting on the broker
 
 
 @dataclass
 class Queue:
     """What has been fetched from one partition and not yet cut."""
 
-    stream: str
     arrivals: Arrivals = NOTHING
     rejected: deque[Rejected] = field(default_factory=deque)
+    passed: deque[tuple[Record, str]] = field(default_factory=deque)
     refill_at: int = 0
     skipped: bool = False  # by the latest fetch, so the broker may hold more than its lag says
 
     @property
     def size(self) -> int:
-        return len(self.arrivals.records) + len(self.rejected)
+        return len(self.arrivals.records) + len(self.rejected) + len(self.passed)
 
 
 class Inputs:
@@ -94,7 +71,9 @@ class Inputs:
         self._prefetch: asyncio.Task[None] | None = None
         self._discovered_at = -np.inf
         self._spec = spec
-        self._decoders: dict[str, Decoder] = {}
+        self._decoders: dict[str, dict[str, Decoder]] = {}  # by topic and stream
+        self._undecoded: dict[TopicPartition, list[Record]] = {}
+        self._obstacle: str | None = None
 
     @property
     def lag(self) -> int:
@@ -108,10 +87,14 @@ class Inputs:
         if spec is not self._spec:
             # A new model may read other fields, so what is queued must be decoded again.
             self._spec, self._decoders, self._queues, self._discovered_at = spec, {}, {}, -np.inf
+            self._undecoded = {}
         if time.monotonic() - self._discovered_at > DISCOVER_S:
             await self._discover()
         if not prefetch:
             await self._fetch(commands_only)
+        if self._undecoded:  # to go on without those records would change the order
+            await asyncio.sleep(ASK_AGAIN_S)
+            return InputBatch(self._offsets, obstacle=self._obstacle)
 
         if self._waiting or self._reader.lag(self._commands) or commands_only:
             commands, self._waiting = self._waiting, []
@@ -130,15 +113,17 @@ class Inputs:
 
     async def _discover(self) -> None:
         """Look for new partitions. Queues are kept in the order that breaks ties in event time."""
-        streams = [*self._spec.reference, FRAUDS, TRANSACTIONS]
+        readers = self._layout.topics.readers(self._spec)
         if self._commands not in self._reader.positions:
             await self._resume(self._commands)
-        for stream in streams:
-            for source in await self._reader.partitions(self._layout.topics[stream]):
+        for topic, streams in readers.items():
+            if topic not in self._decoders:
+                self._decoders[topic] = {stream: Decoder(self._spec, stream) for stream in streams}
+            for source in await self._reader.partitions(topic):
                 if source not in self._queues:
                     await self._resume(source)
-                    self._queues[source] = Queue(stream)
-        ranked = sorted(self._queues.items(), key=lambda item: (streams.index(item[1].stream), item[0]))
+                    self._queues[source] = Queue()
+        ranked = sorted(self._queues.items(), key=lambda item: (list(readers).index(item[0].topic), item[0]))
         self._queues, self._discovered_at = dict(ranked), time.monotonic()
 
     async def _resume(self, source: TopicPartition) -> None:
@@ -146,6 +131,15 @@ class Inputs:
         self._reader.positions[source] = await self._reader.start(source) if stored is None else stored
 
     async def _fetch(self, commands_only: bool) -> None:
+        if not self._undecoded:
+            self._undecoded = await self._poll(commands_only)
+        try:
+            for topic in {source.topic for source in self._undecoded}:
+                await self._decode(topic)
+        except RegistryDown as error:
+            self._obstacle = str(error)
+
+    async def _poll(self, commands_only: bool) -> dict[TopicPartition, list[Record]]:
         queues = {} if commands_only else self._queues
         for queue in queues.values():
             queue.skipped = queue.size > queue.refill_at
@@ -155,8 +149,7 @@ class Inputs:
         fetched = await self._reader.poll([*low, self._commands], 0 if busy else WAIT_S)
         await self._identify()
         self._waiting += fetched.pop(self._commands, [])
-        for stream in {self._queues[source].stream for source in fetched}:
-            self._decode(stream, {s: r for s, r in fetched.items() if self._queues[s].stream == stream})
+        return fetched
 
     async def _identify(self) -> None:
         """Fetches go by name. Replacing a topic makes one fail, unless we were not asking for a while."""
@@ -167,25 +160,19 @@ class Inputs:
             if replaced := [name for name, known in self._ids.items() if found.get(name) != known]:
                 raise OffsetGone(f"topic {replaced[0]} is not the one that was being read")
 
-    def _decode(self, stream: str, fetched: dict[TopicPartition, list[Record]]) -> None:
-        """One call for all of a topic's partitions, as a call costs more than a few records do."""
-        if stream not in self._decoders:
-            self._decoders[stream] = Decoder(self._spec, stream)
-        records = [record for some in fetched.values() for record in some]
-        batch, rows, rejects = self._decoders[stream].decode([record.value for record in records])
-        sources, sizes = list(fetched), [len(some) for some in fetched.values()]
-        partitions = np.repeat([float(source.partition) for source in sources], sizes)
-        arrivals = Arrivals(batch, np.fromiter(records, object, len(records))[rows], partitions[rows])
-
-        ends = np.cumsum(sizes)
-        for row, reason, cause in rejects:
-            source = sources[np.searchsorted(ends, row, "right")]
-            self._queues[source].rejected.append(Rejected(source, records[row], reason, cause))
-        start = 0
-        for source, size, stop in zip(sources, sizes, np.searchsorted(rows, ends).tolist(), strict=True):
+    async def _decode(self, topic: str) -> None:
+        fetched = {source: records for source, records in self._undecoded.items() if source.topic == topic}
+        payloads = await as_json(
+            self._layout.cluster, [record.value for some in fetched.values() for record in some]
+        )
+        for source, (arrivals, rejected, passed) in sort_out(
+            self._decoders[topic], fetched, payloads
+        ).items():
             queue = self._queues[source]
-            queue.arrivals = Arrivals.joined([queue.arrivals, arrivals.take(slice(start, stop))])
-            queue.refill_at, start = size // 2, stop
+            queue.arrivals = Arrivals.joined([queue.arrivals, arrivals])
+            queue.rejected += rejected
+            queue.passed += passed
+            queue.refill_at = len(self._undecoded.pop(source)) // 2
 
     def _cut(self) -> InputBatch:
         live = {s: q for s, q in self._queues.items() if len(q.arrivals.records) or self._reader.lag(s)}
@@ -195,26 +182,39 @@ class Inputs:
             unread = [queue.skipped or self._reader.lag(source) > 0 for source, queue in live.items()]
             wide = len(self._spec.features) >= WIDE_FEATURES
             counts, order = merge(times, unread, WIDE_BATCH if wide else MAX_BATCH)
-            heads = []
+            heads, rests = [], []
             for (source, queue), count in zip(live.items(), counts, strict=True):
                 if count:
-                    queued, last[source] = queue.arrivals, queue.arrivals.records[count - 1]
+                    queued, whole = queue.arrivals, count
+                    last[source] = queued.records[count - 1]
+                    while whole < len(queued.records) and queued.records[whole] is last[source]:
+                        whole += 1  # one record's events stay together
                     heads.append(queued.take(slice(count)))
+                    rests += [queued.take(slice(count, whole))] if whole > count else []
                     queue.arrivals = (
-                        queued.take(slice(count, None)) if count < len(queued.records) else NOTHING
+                        queued.take(slice(whole, None)) if whole < len(queued.records) else NOTHING
                     )
             chosen = Arrivals.joined(heads).take(order) if len(heads) > 1 else Arrivals.joined(heads)
+            chosen = Arrivals.joined([chosen, *rests])
 
-        rejected, reached = [], {}
+        batch, reached = InputBatch({}, chosen, last=last), {}
         for source, queue in self._queues.items():
-            waiting = queue.arrivals.records
-            offset = waiting[0].offset if len(waiting) else self._reader.positions[source]
+            waiting, others = queue.arrivals.records, []
+            reached[source] = offset = waiting[0].offset if len(waiting) else self._reader.positions[source]
             while queue.rejected and queue.rejected[0].record.offset < offset:
-                rejected.append(queue.rejected.popleft())
-                last[source] = max(rejected[-1].record, last.get(source, rejected[-1].record), key=_offset)
-            reached[source] = offset
+                batch.rejected.append(queue.rejected.popleft())
+                others.append(batch.rejected[-1].record)
+            while queue.passed and queue.passed[0][0].offset < offset:
+                record, stream = queue.passed.popleft()
+                batch.passed.setdefault(stream, {}).setdefault(source.partition, []).append(record.offset)
+                others.append(record)
+            if others:
+                last[source] = max([*others, last.get(source, others[0])], key=_offset)
+        scored = [source for source in self._queues if source.topic == self._layout.topics[TRANSACTIONS]]
+        batch.behind = any(self._queues[source].size or self._reader.lag(source) for source in scored)
         self._advance(reached | {self._commands: self._reader.positions[self._commands]})
-        return InputBatch(self._offsets, chosen, rejected, last=last)
+        batch.offsets = self._offsets
+        return batch
 
     def _advance(self, reached: dict[TopicPartition, int]) -> None:
         self._offsets = {topic: dict(offsets) for topic, offsets in self._offsets.items()}

@@ -1,9 +1,9 @@
 """Each transaction's one outcome: a score or a reject, keyed like its input."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
-from aiokafka import TopicPartition
 
 from stream_app.batch.columns import OFFSET, PARTITION, Columns, take
 from stream_app.engine import derive
@@ -11,20 +11,22 @@ from stream_app.kafka.transactions import Outbox
 from stream_app.messages import encode_events, encode_reject
 from stream_app.observe.observer import Observer
 from stream_app.protocol.envelopes import MAX_KEY_BYTES, Envelopes
-from stream_app.protocol.layout import REJECTS, SCORES, Layout
+from stream_app.protocol.layout import REJECTS, SCORES
 from stream_app.protocol.records import Entry
 from stream_app.scoring.outcomes import score_or_reject
 from stream_app.scoring.scorer import Scorer
 from stream_app.spec import TRANSACTIONS
-from stream_app.worker.inputs import Rejected
+from stream_app.worker.arrivals import Rejected
+from stream_app.worker.context import Context
 
 
 class Publisher:
     """Collects outcomes in one transaction's outbox, and reports them once it has committed."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, context: Context) -> None:
         self.outbox = Outbox()
-        self._layout = layout
+        self.passed: Counter[str] = Counter()  # by stream
+        self._layout, self._streams = context.layout, context.model.spec.streams
         self._scored: list[Columns] = []
         self._causes: list[str] = []
 
@@ -44,32 +46,37 @@ class Publisher:
         for row, reason, cause in rejects:
             # The journal keeps an event's fields, not its bytes, so the payload is written out from those.
             (payload,) = encode_events(spec, TRANSACTIONS, take(rows, slice(row, row + 1)))
-            source = self._layout.partition(TRANSACTIONS, int(rows[PARTITION][row]))
-            self._reject(
-                source, int(rows[OFFSET][row]), envelopes.pick(np.array([row])), payload, reason, cause
-            )
+            place = int(rows[PARTITION][row]), int(rows[OFFSET][row])
+            self._reject(TRANSACTIONS, *place, envelopes.pick(np.array([row])), payload, reason, cause)
 
     def reject(self, rejected: Iterable[Rejected]) -> None:
-        for source, record, reason, cause in rejected:
-            self._reject(source, record.offset, Envelopes.of([record]), record.value, reason, cause)
+        for stream, partition, record, reason, cause in rejected:
+            self._reject(
+                stream, partition, record.offset, Envelopes.of([record]), record.value, reason, cause
+            )
 
     def report(self, observer: Observer) -> None:
         for rows in self._scored:
             observer.scored(rows)
         observer.rejected(self._causes)
+        observer.passed.update(self.passed)
 
     def _reject(
         self,
-        source: TopicPartition,
+        stream: str,
+        partition: int,
         offset: int,
         envelope: Envelopes,
         payload: bytes | None,
         reason: str,
         cause: str,
     ) -> None:
-        topic = None if source.topic == self._layout.topics[TRANSACTIONS] else source.topic
-        room = self._layout.room_in(REJECTS)
-        message = encode_reject(reason, payload, source.partition, offset, topic, cause, room)
+        layout = self._layout
+        topic = None if stream == TRANSACTIONS else layout.topics[stream]
+        named = stream if layout.shares_topic(stream, self._streams) else None
+        message = encode_reject(
+            reason, payload, partition, offset, topic, cause, layout.room_in(REJECTS), named
+        )
         keys = [key and key[:MAX_KEY_BYTES] for key in envelope.keys]
-        self.outbox.add(self._layout.outcome(REJECTS, source.partition), keys, [message], envelope.headers)
+        self.outbox.add(layout.outcome(REJECTS, partition), keys, [message], envelope.headers)
         self._causes.append(cause)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stream_app.errors import Halted, InputError
 from stream_app.kafka.cluster import Cluster
+from stream_app.kafka.registry import as_json
 from stream_app.kafka.topics import Topics
 from stream_app.model import Model
 from stream_app.observe.observer import Observer
@@ -51,6 +52,7 @@ async def work(cluster: Cluster, topics: Topics, settings: Settings, serve: Serv
     """Return after SIGTERM or SIGINT, with nothing half done. Raise if the worker cannot go on."""
     model = Model.load(settings.model)
     require_servable(model.spec)
+    await as_json(cluster, [])  # a missing extra shows now, and not at the first framed record
     for note in model.notes:
         log.warning(note)
     with _sole_use_of(settings.state_dir / topics.app) as folder:

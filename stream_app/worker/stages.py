@@ -49,7 +49,7 @@ async def score_alone(context: Context, _: int, pulse: Pulse) -> None:
 
         async def agent(stream: StreamT[InputBatch]) -> None:
             async for batch in stream:
-                publisher = Publisher(layout)
+                publisher = Publisher(context)
                 outbox = publisher.outbox
                 entry, events = await intake.admit(batch, publisher)
                 if entry:
@@ -72,7 +72,7 @@ async def run_intake(context: Context, _: int, pulse: Pulse) -> None:
 
         async def agent(stream: StreamT[InputBatch]) -> None:
             async for batch in stream:
-                publisher = Publisher(context.layout)
+                publisher = Publisher(context)
                 await intake.admit(batch, publisher)
                 await transactions.commit(publisher.outbox)
                 changelog.update(intake.table, publisher.outbox)
@@ -118,7 +118,7 @@ async def run_scorer(context: Context, number: int, pulse: Pulse) -> None:
 
         async def agent(stream: StreamT[list[tuple[Entry, Columns]]]) -> None:
             async for joined in stream:
-                publisher = Publisher(layout)
+                publisher = Publisher(context)
                 for entry, prior in joined:
                     scorer = await context.scorer(entry.serving)
                     publisher.score(scorer, entry, journal.events_of(entry, scorer.model.spec), prior)

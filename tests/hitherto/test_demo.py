@@ -13,8 +13,14 @@ def test_the_demo_reports_what_score_gives_on_its_files(tmp_path):
         application(), ["demo", "--rows", "30000", "--folder", str(tmp_path)], catch_exceptions=False
     )
     unseen = pl.read_csv(tmp_path / "unseen.csv").height
-    scores = hitherto.score([tmp_path / "history.parquet", tmp_path / "unseen.csv"], tmp_path / "model")
-    scores = scores.tail(unseen)
+    streams = {
+        n: [tmp_path / f"{n}.parquet", tmp_path / f"unseen-{n}.csv"] for n in ("logins", "answers", "frauds")
+    }
+    payments = pl.read_csv(tmp_path / "unseen.csv")
+    scores = hitherto.score(
+        [tmp_path / "history.parquet", payments.drop("isFraud")], tmp_path / "model", streams=streams
+    )
+    scores = scores.tail(unseen).with_columns(payments["isFraud"])
     alerts = scores.filter(pl.col("decision") != "approve")
     caught = alerts["isFraud"].sum()
     precision, recall = caught / alerts.height, caught / scores["isFraud"].sum()

@@ -126,7 +126,7 @@ def test_files_that_disagree_resolve_nothing_and_the_report_says_so(tmp_path):
 def test_a_field_that_is_known_afterwards_trains_but_does_not_go_live(tmp_path):
     training = train(tmp_path, LATER)
     assert "cannot go live" in training.metrics["notes"][0]
-    with pytest.raises(SpecError, match=r"'declines' reads 'declined'.*\[reference\.NAME\]"):
+    with pytest.raises(SpecError, match=r"'declines' reads 'declined'.*\[followups\.NAME\]"):
         hitherto.Stream(training.model)
 
 

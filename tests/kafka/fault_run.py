@@ -50,14 +50,20 @@ def schedule(count, seed):
 def fault_run(cluster, folder, model, faults, seed=0, shards=4, size=3, rate=300):
     """Returns the reports of `verify` and of the oracle, and the pauses after lost brokers."""
     address, topics = cluster.address, Topics(f"faults-{shards}-{seed}")
-    for stream, partitions in ("transactions", PARTITIONS), ("frauds", 2), ("accounts", 1):
+    for stream, partitions in (
+        ("transactions", PARTITIONS),
+        ("frauds", 2),
+        ("accounts", 1),
+        ("logins", 2),
+        ("auth", 2),
+    ):
         create_topic(address, topics[stream], partitions)
     create_topic(address, topics[HISTORY], shards, **EAGER_COMPACTION)
     create_topic(address, topics[INTAKE], 1, **EAGER_COMPACTION)
 
     began = time.monotonic()
     with Workers(address, topics.app, folder) as workers:
-        with Traffic(address, topics, seed, rate) as traffic:
+        with Traffic(address, topics, seed, rate, everything=True) as traffic:
             run = Run(cluster, workers, traffic, model, shards, size, seed)
             run.wait_for_progress()
             for number, fault in enumerate(faults, 1):
@@ -74,6 +80,7 @@ def fault_run(cluster, folder, model, faults, seed=0, shards=4, size=3, rate=300
 
 def passed(report, judged, pauses, resume_s=RESUME_S):
     agreed = (report.scores, report.rejects) == (judged["scores"], judged["rejects"]) and report.scores > 0
+    agreed &= judged["withdrawn"] > 0
     resumed = all(pause <= resume_s for some in pauses.values() for pause in some)
     wrong = judged["lost"] or judged["repeated"] or judged["differing"]
     return agreed and resumed and report.passed and not wrong
@@ -98,7 +105,7 @@ def main():
         folder = Path(name)
         with LinkedCluster(folder / "kafka", settings=settings) as cluster:
             details = options.seed, options.shards, options.workers, options.rate
-            report, judged, pauses = fault_run(cluster, folder, fitted(folder).first, faults, *details)
+            report, judged, pauses = fault_run(cluster, folder, fitted(folder).everything, faults, *details)
             print(f"\n{len(faults)} faults: {dict(Counter(faults))}\nverify: {report}\noracle: {judged}")
             print(f"seconds until scoring resumed: {dict(pauses)}", flush=True)
             os.environ["HITHERTO_TEST_BROKER"] = cluster.address

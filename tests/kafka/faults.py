@@ -320,7 +320,8 @@ class Run:
         def drained():
             self.check_alive()
             status = asyncio.run(status_of(self.layout))
-            return not (status.problems or status.unscored_entries or any(status.lag.values()))
+            waits = status.unscored_entries or any(status.lag.values()) or status.waiting_followups
+            return not (status.problems or waits)
 
         wait_for(drained, "the backlog to drain", 300)
 

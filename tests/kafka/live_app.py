@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from datetime import datetime
 from functools import cache
+from math import inf
 from types import SimpleNamespace
 
 import numpy as np
@@ -50,15 +51,56 @@ window = "1d"
 
 [model]""",
 )
+EVERYTHING = (
+    SPEC.replace("[events]", '[events]\nwait = "20s"\nwhere = "refund_of is null"')
+    + """
+[streams.logins]
+time = "at"
+id = "login"
+fields = { customer = "id", ok = "bool" }
+
+[followups.auth]
+time = "answered_at"
+fields = { result = "category" }
+
+[history.failed_logins_1d]
+stream = "logins"
+by = "customer"
+agg = "count"
+window = "1d"
+where = "not ok"
+
+[history.largest_decline_1d]
+stream = "auth"
+by = "merchant"
+agg = "max"
+of = "amount"
+window = "1d"
+where = "result = 'declined'"
+
+[history.stolen]
+stream = "frauds"
+by = "merchant"
+agg = "sum"
+of = "amount"
+
+[history.gold_payments_1d]
+by = "merchant"
+agg = "count"
+window = "1d"
+where = "tier = 'gold'"
+"""
+)
 
 
 @cache
 def fitted(folder):
-    """Two models with the same history in one folder, and one with other history outside it."""
+    """Two models with the same history in one folder, and two with other history outside it."""
     return SimpleNamespace(
         folder=folder / "models",
         first=shop.fit_model(folder / "models" / "first", SPEC),
         second=shop.fit_model(folder / "models" / "second", SPEC, thresholds=(0.1, 0.5), trees=5),
+        everything=shop.fit_model(folder / "everything", EVERYTHING),
         other=shop.fit_model(folder / "other", SPEC.replace('"6h"', '"7h"'), trees=2),
     )
 
@@ -105,24 +147,44 @@ def judge(address, app, model, is_valid):
     order = []
     for entry, _ in journal_entries(layout):
         if length(events := decode(entry.events)):
-            columns = (events[name].astype(int).tolist() for name in (STREAM, "_partition", "_offset"))
+            read = ~np.isnan(
+                events["_offset"]
+            )  # the rest take something back, which the oracle works out itself
+            columns = (events[name][read].astype(int).tolist() for name in (STREAM, "_partition", "_offset"))
             order += zip(*columns, strict=True)
-    for partition in {source[:2] for source in order}:
+    assert len(set(order)) == len(order), "the journal repeats a record"
+    for partition in {source[:2] for source in order if not spec.can_withdraw(spec.streams[source[0]])}:
         offsets = [source[2] for source in order if source[:2] == partition]
-        assert offsets == sorted(set(offsets)), f"the journal reorders or repeats records of {partition}"
+        assert offsets == sorted(offsets), f"the journal reorders records of {partition}"
 
-    events = [_event(source[0], inputs[source].value) for source in order]
-    accepted = {(event["_stream"], event.get("id")) for event in events}
-    assert len(list(oracle.accepted(spec, events))) == len(events), "a repeated id was counted"
+    events = [_event(spec, source[0], inputs[source].value) for source in order]
+    counted = list(oracle.accepted(spec, events))
+    assert len(counted) == len(events), (
+        "a repeated id, or a follow-up that is unknown or out of date, was counted"
+    )
+    latest = {(event["_stream"], event.get("id", event.get("login"))): event["_at"] for event in counted}
     transactions = [source for source in order if source[0] == 0]
     expected = dict(zip(transactions, oracle.features(spec, events), strict=True))
-    refused = inputs.keys() - set(order)
-    wrongly_refused = [
-        source
-        for source in refused
-        if is_valid(inputs[source])
-        and (source[0] > 1 or (source[0], json.loads(inputs[source].value)["id"]) not in accepted)
-    ]
+    passed = {source for source, record in inputs.items() if b'"refund_of"' in (record.value or b"")}
+    refused = inputs.keys() - set(order) - passed
+
+    def has_cause(source):
+        """It is a repeat, or out of date; or its payment never came, or came more than `wait` after it."""
+        event = _event(spec, source[0], inputs[source].value)
+        if (
+            latest.get((source[0], event.get("id", event.get("login"))), -inf) >= event["_at"]
+            and source[0] != 2
+        ):
+            return True
+        waited_ms = paid_at.get(event.get("id"), inf) - inputs[source].timestamp
+        return spec.can_withdraw(spec.streams[source[0]]) and waited_ms > spec.events.wait.us / 2000
+
+    paid_at = {
+        event["id"]: inputs[source].timestamp
+        for source, event in zip(order, events, strict=True)
+        if source[0] == 0
+    }
+    wrongly_refused = [source for source in refused if is_valid(inputs[source]) and not has_cause(source)]
 
     streams = {None: 0} | {layout.topics[name]: number for number, name in enumerate(spec.streams)}
     published = {}
@@ -157,6 +219,7 @@ def judge(address, app, model, is_valid):
         "inputs": len(inputs),
         "scores": scores.total(),
         "rejects": rejects.total(),
+        "withdrawn": sum("_until" in event for event in counted),
         "late": sum(message["late"] for message in messages),
         "lost": (due_scores - scores).total() + (due_rejects - rejects).total() + len(wrongly_refused),
         "repeated": (scores - due_scores).total() + (rejects - due_rejects).total(),
@@ -164,10 +227,15 @@ def judge(address, app, model, is_valid):
     }
 
 
-def _event(stream, payload):
+def _event(spec, stream, payload):
     event = json.loads(payload)
-    at = event[("at", "reported_at", "since")[stream]]
-    return event | {"_stream": stream, "_at": round(datetime.fromisoformat(at).timestamp() * 1e6)}
+    at = event[spec.stream[spec.streams[stream]].time.fields[0]]
+    event |= {"_by_id": "at" not in event and "id" in event, "_genuine": event.get("fraud") is False or None}
+    return event | {"_stream": stream, "_at": _microseconds(at), "_time": _microseconds(event.get("at", at))}
+
+
+def _microseconds(text):
+    return round(datetime.fromisoformat(text).timestamp() * 1e6)
 
 
 def _agrees(message, expected):

@@ -42,7 +42,7 @@ def test_ports_stay_on_loopback_and_nothing_runs_as_root(services):
 
 def test_the_image_installs_the_tested_versions():
     recipe = (ROOT / "Dockerfile").read_text()
-    assert re.search(r"pip install .*-c /src/constraints.txt /src", recipe)
+    assert re.search(r"pip install .*-c /src/constraints.txt '/src\[formats]'", recipe)
     copied = {name for line in re.findall(r"^COPY (.*) \S+$", recipe, re.MULTILINE) for name in line.split()}
     assert "constraints.txt" in copied
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))

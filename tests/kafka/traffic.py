@@ -29,7 +29,8 @@ def is_valid(record):
 class Traffic:
     """Sends from a thread until the `with` block ends. The topics say what was really sent."""
 
-    def __init__(self, address, topics, seed, rate):
+    def __init__(self, address, topics, seed, rate, everything=False):
+        self._everything = everything
         self._address, self._topics, self._rate = address, topics, rate
         self._random, self._numbers = random.Random(seed), count()
         self._latest = None
@@ -89,7 +90,7 @@ class Traffic:
             await asyncio.sleep(0.5)
 
     def _next(self):
-        """A payment; now and then also a fraud report or an account change. Merchants are customers too."""
+        """A payment, and now and then each other kind of event. Merchants are customers too."""
         chance, number = self._random, next(self._numbers)
         now = START + timedelta(seconds=number * SECONDS_PER_EVENT)
         customer = f"c{chance.randrange(3000)}"
@@ -104,6 +105,31 @@ class Traffic:
         yield "transactions", customer, payment
         if chance.random() < 0.03:
             yield "frauds", customer, payment | {"reported_at": (now + timedelta(seconds=1)).isoformat()}
+        yield from self._others(number, now, payment) if self._everything else ()
         if chance.random() < 0.03:
             tier = chance.choice(["basic", "gold", "suspended"])
             yield "accounts", customer, {"customer": customer, "since": now.isoformat(), "tier": tier}
+
+    def _others(self, number, now, payment):
+        """Follow-ups name payments that are recent, about to come, or made up."""
+        chance, customer = self._random, payment["customer"]
+
+        def about():
+            return f"p{number - chance.choice([0, 1, -3, 9, 50, number % 50])}" + "x" * (
+                chance.random() < 0.02
+            )
+
+        at = (now + timedelta(seconds=chance.choice([1, 2, 60, -60]))).isoformat()
+        if chance.random() < 0.3:
+            yield (
+                "auth",
+                customer,
+                {"id": about(), "answered_at": at, "result": chance.choice(["ok", "declined"])},
+            )
+        if chance.random() < 0.1:
+            yield "frauds", customer, {"id": about(), "reported_at": at, "fraud": chance.random() < 0.6}
+        if chance.random() < 0.2:
+            login = {"login": f"l{number}", "at": at, "customer": customer, "ok": chance.random() < 0.5}
+            yield from [("logins", customer, login)] * chance.choice([1, 1, 1, 2])
+        if chance.random() < 0.02:
+            yield "transactions", customer, {"id": f"r{number}", "refund_of": payment["id"]}

@@ -24,7 +24,7 @@ def _definition(spec: Spec, name: str) -> str:
     if name not in spec.history:
         return "as given"
     feature = spec.history[name]
-    events = "fraud reports" if feature.stream == FRAUDS else "transactions"
+    events = "fraud reports" if feature.stream == FRAUDS else feature.stream
     parts = [
         f"{feature.agg}({feature.of or ''}) over earlier {events} by {', '.join(feature.key)}",
         feature.match and f"matching {', '.join(feature.lookup)}",

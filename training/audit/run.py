@@ -15,7 +15,8 @@ from hitherto.training.files.conventions import Conventions
 from hitherto.training.files.rejects import Rejects
 from hitherto.training.pipeline import Recipe
 from hitherto.training.progress import progress
-from hitherto.training.replay import References, Sources, replay_into
+from hitherto.training.recording import Sources, Streams
+from hitherto.training.replay import replay_into
 from stream_app.batch.columns import LABEL, Columns, length
 from stream_app.spec import Spec
 
@@ -38,7 +39,7 @@ class Audit:
 def read(
     sources: Sources,
     spec: Spec,
-    references: References,
+    streams: Streams,
     since: Moment,
     until: Moment,
     rejects: Rejects | None,
@@ -54,7 +55,7 @@ def read(
         return *collect(lives.watch(batches), spec, start, end), lives
 
     rows, unlabelled, lives = replay_into(
-        consume, sources, spec, references, rejects=rejects, conventions=conventions, cluster=cluster
+        consume, sources, spec, streams, rejects=rejects, conventions=conventions, cluster=cluster
     )
     require_both_classes(rows[LABEL], "the chosen rows", "check the label column, or give more history")
     return rows, unlabelled, lives
@@ -102,14 +103,14 @@ def audit(
     sources: Sources,
     spec: Spec,
     *,
-    references: References = None,
+    streams: Streams = None,
     since: Moment = None,
     until: Moment = None,
     rejects: Rejects | None = None,
 ) -> Audit:
     """Look for leaks without making a model."""
     recipe = Recipe.of(spec)
-    rows, _, lives = read(sources, spec, references, since, until, rejects)
+    rows, _, lives = read(sources, spec, streams, since, until, rejects)
     sample = sample_of(spec, rows)
     splits, _ = time_folds(spec, sample)
     return examine(recipe, sample, run_folds(recipe, sample, splits), lives)

@@ -14,23 +14,38 @@ from hitherto.training.files.dates import date_format
 from hitherto.training.files.order import ORDER
 from hitherto.training.files.series import nulls, read_series, tidy
 from hitherto.training.files.tables import Chunk, Column, Raw, Wanted, mapping_advice, typed
-from stream_app.batch.columns import LABEL, LABEL_TIME, TIME, Columns, Text, take
-from stream_app.spec import TRANSACTIONS, Spec
-from stream_app.values.events import EventReader
-from stream_app.values.rule import MISSING, FieldRule, Problems
+from stream_app.batch.columns import AT, LABEL, LABEL_TIME, UNTIMED, Columns, Text, missing, without
+from stream_app.spec import FRAUDS, TRANSACTIONS, Role, Spec
+from stream_app.values.events import ADDRESSEE, EventReader
+from stream_app.values.rule import MISSING, FieldRule, Invalid, Problems
 
 FILE, LINE = "_file", "_line"  # where a row came from: an index into the tables, and its line there
+_PAID = "_paid"
 
 
 class Converter(EventReader):
     """Converts the chunks of one file, and notes the conventions that the file turns out to follow."""
 
-    def __init__(self, spec: Spec, stream: str, conventions: Conventions, as_messages: bool = False) -> None:
-        """`as_messages` takes no evidence, so that each row is read as the worker would read it."""
+    def __init__(
+        self,
+        spec: Spec,
+        stream: str,
+        conventions: Conventions,
+        as_messages: bool = False,
+        inline: bool = False,
+    ) -> None:
+        """`as_messages` takes no evidence, so that each row is read as the worker would read it.
+
+        A follow-up is `inline` if it is columns of the transactions' own rows, which need not all have one.
+        """
         events, own = spec.events, stream == TRANSACTIONS
         times = {ORDER: (events.received, as_messages), LABEL_TIME: (events.label_time, True)}
         chosen = {target: (time, optional) for target, (time, optional) in times.items() if own and time}
-        super().__init__(spec, stream, chosen, label=own)
+        chosen |= {_PAID: (events.time, True)} if inline else {}
+        super().__init__(
+            spec, stream, chosen, label=own, chooser=spec.stream[TRANSACTIONS] if inline else None
+        )
+        self._inline = inline
         self._stream, self._conventions, self._as_messages = stream, conventions, as_messages
         rules = [] if as_messages else list(self.rules.values())
         self._open_marks = {rule.name for rule in rules if rule.kind == "number" and not rule.mark}
@@ -46,20 +61,31 @@ class Converter(EventReader):
                 other = columns.get(name, Column(name, required=False, numeric=True))
                 required = other.required or not rule.optional
                 columns[name] = Column(self.names.sources[name], required, other.numeric and numeric)
-        return Wanted(columns, self.names)
+        timing = self.stream.time.fields if self.stream.time and not self.stream.delay else ()
+        if self.stream.role is Role.FOLLOW_UP and self.stream.name != FRAUDS:
+            columns |= {name: columns[name]._replace(required=True) for name in timing}
+        columns |= {name: Column(self.names.sources[name]) for name in self.tests if name not in columns}
+        columns |= {name: columns[name]._replace(numeric=False) for name in self.tests}
+        columns |= {ADDRESSEE: Column(ADDRESSEE, required=False)} if ADDRESSEE in self.names.sources else {}
+        return Wanted(columns, self.names, self._chooser.changes)
 
     def convert(self, chunk: Chunk) -> tuple[Columns, list[tuple[int, str]]]:
-        """The valid rows, and the line and first problem of each of the others."""
-        self._chunk, self._lines = chunk, pl.Series(chunk.lines)
+        """The valid rows, and the line and first problem of each of the others that are this stream's."""
+        self._chunk, self._lines, lines = chunk, pl.Series(chunk.lines), chunk.lines
         found = {n: raw if chunk.delimiter else tidy(raw, self._missing) for n, raw in chunk.columns.items()}
-        columns, invalid = self.read(found, len(chunk.lines))
+        chosen, unclear = self.select(found, len(lines))
+        unreadable = chunk.unreadable + [(int(lines[row]), why) for row, (why, _) in unclear.items()]
+        if chosen is not None and len(chosen) < len(lines):
+            found = {name: _rows_of(raw, chosen) for name, raw in found.items()}
+            self._lines = pl.Series(lines := lines[chosen])
+        columns, invalid = self.read(found, len(lines))
         if LABEL in columns and self.rules[LABEL].name not in found:
             del columns[LABEL]
         if (received := columns.get(ORDER)) is not None:
-            columns[ORDER] = np.where(np.isnan(received), columns[TIME], received)
-        columns |= {ORDER: columns.get(ORDER, columns[TIME]), LINE: chunk.lines.astype(np.float64)}
-        if invalid:
-            columns = take(columns, np.delete(np.arange(len(chunk.lines)), list(invalid)))
+            columns[ORDER] = np.where(np.isnan(received), columns[AT], received)
+        columns |= {ORDER: columns.get(ORDER, columns[AT]), LINE: lines.astype(np.float64)}
+        left_out = {*invalid, *self._without_follow_up(columns, invalid)} if self._inline else invalid
+        columns = without(columns, list(left_out))
         for name, spellings in self.names.met.items():
             for spelling in spellings:
                 self._conventions.add(
@@ -70,8 +96,20 @@ class Converter(EventReader):
             for name, source in self.names.sources.items()
             if name not in found
         }
-        reasons = [(int(chunk.lines[row]), why + advice.get(why, "")) for row, (why, _) in invalid.items()]
-        return columns, sorted(reasons + chunk.unreadable)
+        reasons = [(int(lines[row]), why + advice.get(why, "")) for row, (why, _) in invalid.items()]
+        return columns, sorted(reasons + ([] if self._inline else unreadable))
+
+    def _without_follow_up(self, columns: Columns, invalid: Invalid) -> list[int]:
+        """Rows whose columns for it are blank. They are not invalid. The others get their ORDER."""
+        paid, untimed = columns.pop(_PAID), columns[AT] == UNTIMED
+        assumed = self._spec.effective_time(self.stream.name, paid)
+        columns[ORDER] = np.where(untimed & ~np.isnan(assumed), assumed, columns[AT])
+        blanks = [missing(columns[name]) for name in self.stream.fields if name != self.stream.id]
+        rows = np.flatnonzero(np.all([untimed, *blanks], axis=0)).tolist()
+        for row in rows:
+            if invalid.get(row, ("", ""))[1] == "missing_field":
+                del invalid[row]
+        return rows
 
     def _column(self, rule: FieldRule, raw: Raw | None, size: int, problems: Problems) -> Any:
         raw = nulls(size) if raw is None else raw
@@ -114,3 +152,7 @@ class Converter(EventReader):
             rule.format = date_format(rule.time, values, self._lines)
             if rule.format:
                 self._conventions.add(self._stream, "formats", " ".join(rule.time.fields), rule.format)
+
+
+def _rows_of(raw: Raw, rows: np.ndarray) -> Raw:
+    return raw.gather(rows) if isinstance(raw, pl.Series) else [raw[row] for row in rows.tolist()]

@@ -11,9 +11,21 @@ from hitherto.training.files.order import ORDER, interleave, split
 from hitherto.training.files.rejects import Rejects
 from hitherto.training.files.sources import STANDARD_INPUT, Table
 from hitherto.training.progress import progress
-from stream_app.batch.columns import AT, LABEL, LABEL_TIME, STREAM, TIME, Columns, concat, length, take
+from stream_app.batch.columns import (
+    AT,
+    LABEL,
+    LABEL_TIME,
+    REPORT,
+    STREAM,
+    TIME,
+    Columns,
+    concat,
+    length,
+    take,
+)
 from stream_app.errors import InputError
-from stream_app.spec import FRAUDS, Spec
+from stream_app.spec import FRAUDS, Role, Spec
+from stream_app.values.events import ADDRESSEE
 
 
 def read_tables(
@@ -23,6 +35,7 @@ def read_tables(
     rejects: Rejects,
     conventions: Conventions | None = None,
     expect: Callable[[float], object] = float,
+    inline: bool = False,
 ) -> Generator[Columns]:
     """Non-empty batches in the order of the files. Fails at the end of a file with too many invalid rows.
 
@@ -33,9 +46,10 @@ def read_tables(
     is_stream = tables == [STANDARD_INPUT]
     with progress(title, total, hidden=is_stream) as advance:
         for number, table in enumerate(tables):
-            converter = Converter(spec, stream, conventions or Conventions(), as_messages=is_stream)
+            converter = Converter(spec, stream, conventions or Conventions(), is_stream, inline)
             wanted = converter.wanted
-            absent, valid, invalid, done = dict(wanted.columns), 0, 0, 0.0
+            absent = {name: column for name, column in wanted.columns.items() if name != ADDRESSEE}
+            valid, invalid, done = 0, 0, 0.0
             for chunk in table.read(wanted, spec.input):
                 try:
                     batch, problems = converter.convert(chunk)
@@ -50,16 +64,19 @@ def read_tables(
                 read, done = read + step, chunk.done
                 expect((rows + valid) * total / read if read else 0.0)
                 if size := length(batch):
-                    numbers = {STREAM: float(spec.streams.index(stream)), FILE: float(number)}
-                    yield batch | {AT: batch[TIME]} | {name: np.full(size, x) for name, x in numbers.items()}
+                    yield batch | {FILE: np.full(size, float(number))}
             rejects.judge(table.name, valid, invalid)
             rows += valid
-            if valid and absent:
+            if valid and absent and stream != FRAUDS:
                 names = ", ".join(column.name for column in absent.values())
                 where = table.name if len(tables) == 1 else "a file"
                 rejects.note(f"{where} has no column for {names}; every value there counts as missing")
     if not rows and not is_stream:
-        raise InputError(f"{', '.join(table.name for table in tables[:3])}: there are no rows")
+        declared, names = spec.stream[stream], ", ".join(table.name for table in tables[:3])
+        picked = f" for which {declared.selection.where}" if declared.where else ""
+        if declared.role in (Role.SCORED, Role.REFERENCE):
+            raise InputError(f"{names}: there are no rows{picked}")
+        rejects.note(f"{names}: there are no rows of {stream}{picked}")
 
 
 def with_reports(batches: Iterable[Columns], spec: Spec, rejects: Rejects) -> Iterator[Columns]:
@@ -79,8 +96,8 @@ def with_reports(batches: Iterable[Columns], spec: Spec, rejects: Rejects) -> It
     yield from waiting
 
 
-def with_references(batches: Iterable[Columns], changes: Iterator[Columns]) -> Iterator[Columns]:
-    """Put each of the sorted reference rows before the first event that is ordered at or after its time."""
+def with_others(batches: Iterable[Columns], changes: Iterator[Columns]) -> Iterator[Columns]:
+    """Put each of the other streams' sorted events before the first that is ordered at or after it."""
     head = next(changes, None)
     for batch in batches:
         for rest in _ascending_stretches(batch):
@@ -107,12 +124,12 @@ def _reports(transactions: Columns, spec: Spec, rejects: Rejects) -> list[Column
     if LABEL not in transactions:
         return []
     frauds = take(transactions, transactions[LABEL] == 1)
-    at = spec.report_time(frauds[TIME], frauds.get(LABEL_TIME))
+    at = spec.effective_time(FRAUDS, frauds[TIME], frauds.get(LABEL_TIME))
     if np.isnan(at).any():
         rejects.note(
             "some frauds have no events.label_time, so no feature counts them; "
             "set events.label_delay to say when to assume that they became known"
         )
-    stream = np.full(len(at), float(spec.streams.index(FRAUDS)))
+    stream = np.full(len(at), float(REPORT))
     reports = take(frauds | {AT: at, ORDER: np.maximum(at, frauds[ORDER] + 1), STREAM: stream}, ~np.isnan(at))
     return [reports] if length(reports) else []

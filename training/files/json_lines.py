@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from hitherto.training.files.blocks import ENCODING_ADVICE
 from hitherto.training.files.tables import MAX_COLUMNS, Chunk, Wanted, typed
 from stream_app.errors import InputError
+from stream_app.messages.debezium import unwrapped
 from stream_app.messages.finder import FieldFinder, Found
 from stream_app.messages.records import Reject, parse
 from stream_app.values.names import by_key, with_nested
@@ -27,7 +29,7 @@ def read_json_lines(blocks: Iterator[bytes], wanted: Wanted, as_messages: bool =
             block = block.removeprefix(codecs.BOM_UTF8)
             if not as_messages:
                 _refuse_other_forms(block)
-        lines = block.split(b"\n")[:-1]
+        lines: Any = unwrapped(block.split(b"\n")[:-1], wanted.changes)
         if start == 1:
             find(lines[:_FIRST_LINES])  # once it has met their keys, it is quicker on the whole block
         found, rejects = find(lines)

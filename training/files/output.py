@@ -59,7 +59,8 @@ def destination(name: Path | str) -> Path | Url:
     """Where a table is to go, if its name has a format that can be written there."""
     if isinstance(path := locate(name), Url):
         path.require_parquet()
-    format_of(str(path))
+    if format_of(str(path)).kind == "avro":
+        raise InputError(f"{path}: Avro is read but not written; choose .parquet, .csv or .jsonl")
     return path
 
 

@@ -44,14 +44,15 @@ class Rejects:
     def __exit__(self, failure: object, *_: object) -> None:
         self._cleanup.close()
         if failure is None:
-            if self.path and not (self.invalid or self.repeated) and self.path.exists():
+            if self.path and not (self.invalid or self._left_out) and self.path.exists():
                 self.path.unlink(missing_ok=True)
             for line in self.summary():
                 print(f"warning: {line}", file=sys.stderr)
 
     def reset(self) -> None:
         """Forget everything, before the same input is read again."""
-        self.invalid = self.repeated = 0
+        self.invalid = 0
+        self._left_out: Counter[str] = Counter()
         self._notes: dict[str, None] = {}
         self._causes: Counter[tuple[str, str]] = Counter()
         self._examples: dict[tuple[str, str], str] = {}
@@ -74,10 +75,10 @@ class Rejects:
                     self._examples[cause] = f"line {line}: {reason}"
             self._write({"file": file, "line": line, "reason": reason} for line, reason in rows)
 
-    def add_repeats(self, origins: Sequence[tuple[str, int]], reasons: Sequence[str]) -> None:
-        """Repeated ids are listed too, but do not count as invalid."""
+    def add_left_out(self, kind: str, origins: Sequence[tuple[str, int]], reasons: Sequence[str]) -> None:
+        """Rows that are repeated or unmatched are listed too, but do not count as invalid."""
         with self._lock:
-            self.repeated += len(origins)
+            self._left_out.update([kind] * len(origins))
             self._write(
                 {"file": file, "line": line, "reason": reason}
                 for (file, line), reason in zip(origins, reasons, strict=True)
@@ -102,8 +103,7 @@ class Rejects:
             lines.append(
                 f"left out {_rows(self.invalid, 'invalid')}{self._where()}; first in {file}, {example}"
             )
-        if self.repeated:
-            lines.append(f"left out {_rows(self.repeated, 'repeated')}{self._where()}")
+        lines += [f"left out {_rows(count, kind)}{self._where()}" for kind, count in self._left_out.items()]
         return [printable(line) for line in lines]
 
     def _where(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from hashlib import file_digest
+from itertools import batched
 from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple, cast
 
@@ -23,7 +24,10 @@ from hitherto.training.files.rejects import REJECTS_SUFFIX
 from hitherto.training.files.tables import Chunk, Wanted
 from hitherto.training.files.urls import Url, locate
 from stream_app.errors import InputError
+from stream_app.messages.avro import avro_lines
 from stream_app.spec.input import Input
+
+_AVRO_ROWS = 16_384
 
 type Source = Any  # a path to a file or folder, a URL, `-`, or a pandas or Polars frame
 
@@ -105,10 +109,12 @@ def _expand(source: Source) -> list[Table]:
         tables = _archive(path)
     elif format_of(str(path)).kind == "parquet":
         tables = [_parquet(path, path.stat().st_size)]
+    elif format_of(str(path)).kind == "avro":
+        tables = [Table(str(path), path.stat().st_size, partial(_read_avro, path))]
     else:
         tables = [Table(str(path), path.stat().st_size, partial(_read_text, path, None))]
     if not tables:
-        raise InputError(f"{path} holds no CSV or JSON Lines file, nor (in a folder) a Parquet file")
+        raise InputError(f"{path} holds no CSV or JSON Lines file, nor (in a folder) a Parquet or Avro file")
     return tables
 
 
@@ -159,6 +165,14 @@ def _read_text(
         )
         for chunk in chunks:
             chunk.done = min((file.tell() - start) / max(size, 1), 1.0)
+            yield chunk
+
+
+def _read_avro(path: Path, wanted: Wanted, _settings: Input) -> Iterator[Chunk]:
+    with path.open("rb") as file:
+        blocks = (b"\n".join([*lines, b""]) for lines in batched(avro_lines(file), _AVRO_ROWS, strict=False))
+        for chunk in read_json_lines(blocks, wanted, as_messages=True):
+            chunk.done = file.tell() / path.stat().st_size
             yield chunk
 
 

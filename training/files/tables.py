@@ -1,6 +1,6 @@
 """What every reader is asked for, and what it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,6 +43,7 @@ class Wanted:
 
     columns: Mapping[str, Column] = field(default_factory=dict)
     names: Names | None = None
+    changes: Container[str] | None = None  # the kinds of Debezium's change events that are rows
 
     def count_in(self, header: Iterable[str]) -> int:
         return len({simplified(column.name) for column in self.columns.values()} & {*map(simplified, header)})

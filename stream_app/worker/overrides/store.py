@@ -29,10 +29,10 @@ _SYNCED = struct.Struct("<Bqd")  # format version, the next changelog offset, an
 class TablePartition:
     """The local copy of one changelog partition. It implements the reads of the engine's store."""
 
-    def __init__(self, path: Path, changelog: TopicPartition, topic_id: str, buffer_mb: int = 32) -> None:
+    def __init__(self, path: Path, changelog: TopicPartition, topic_id: str, **memory: int) -> None:
         self.changelog = changelog
         self._origin = f"{topic_id}:{changelog.partition}".encode()
-        self.rocks = RocksStore(path, buffer_mb=buffer_mb)
+        self.rocks = RocksStore(path, True, **memory)
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
         return self.rocks.get(keys)
@@ -86,11 +86,11 @@ class BatchStore(rocksdb.Store):
             Path(self._backup_path).rmdir()
 
     @contextmanager
-    def open(self, number: int, topic_id: str, buffer_mb: int) -> Iterator[TablePartition]:
+    def open(self, number: int, topic_id: str, **memory: int) -> Iterator[TablePartition]:
         """A partition for the stage or standby that owns it. A damaged copy is deleted on the way out."""
         path = self.partition_path(number)
         changelog = TopicPartition(self.table.changelog_topic.get_topic_name(), number)
-        partition = TablePartition(path, changelog, topic_id, buffer_mb)
+        partition = TablePartition(path, changelog, topic_id, **memory)
         try:
             partition.synced()
             self._dbs[number] = partition.rocks.db

@@ -20,14 +20,14 @@ def three(start_broker):
 
 
 def test_one_shard_survives_kill_at_each_step_and_a_deleted_state_folder(three, models, tmp_path):
-    found = fault_run(three, tmp_path, models.first, [*KILLS, "delete_state"], shards=1, size=2)
+    found = fault_run(three, tmp_path, models.everything, [*KILLS, "delete_state"], shards=1, size=2)
     assert passed(*found), found
 
 
 def test_four_shards_on_three_workers_survive_every_kind_of_fault_but_the_slowest(three, models, tmp_path):
     """The machine may be slow, so the long run judges the 15 s. A stock client takes 49 s or more."""
     faults = [fault for fault in schedule(len(FAULTS), seed=0) if fault != "roll_brokers"]
-    report, judged, pauses = fault_run(three, tmp_path, models.first, faults)
+    report, judged, pauses = fault_run(three, tmp_path, models.everything, faults)
     assert passed(report, judged, pauses, resume_s=30), (report, judged, pauses)
     assert judged["rejects"] >= 10 and pauses.keys() == {"SIGSTOP", "SIGKILL"}
 

@@ -13,6 +13,13 @@ from stream_app.engine import summary as word
 def check_engine(engine):
     lanes = engine._history._state.lanes
     detailed = {step.label // 2: step.retention.detail for lane in lanes for step in lane}
+    detailed |= {
+        label // 2: step.retention.detail
+        for lane in lanes
+        for step in lane
+        for label in step._companions
+        if label
+    }
     for lane in filter(None, lanes):
         _Walk(lane[0].cache.memory, detailed).everything()
 

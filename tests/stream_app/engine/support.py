@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from stream_app.batch.columns import Text
+from stream_app.batch.columns import UNTIMED, Text
 from stream_app.engine import Engine
 from stream_app.spec import TEXT_KINDS, parse_spec
 
@@ -52,12 +52,15 @@ def make_spec(features, events="", rest=""):
 
 def to_batch(spec, events):
     batch = {"_stream": np.array([event.get("_stream", 0) for event in events], float)}
-    batch["_at"] = batch["_time"] = np.array([event["_at"] for event in events], float)
+    batch["_at"] = np.array([UNTIMED if event["_at"] is None else event["_at"] for event in events], float)
+    batch["_time"] = np.where([bool(event.get("_by_id")) for event in events], np.nan, batch["_at"])
+    if any(genuine := [event.get("_genuine") for event in events]):
+        batch["_genuine"] = np.array(genuine, float)
     for stream in spec.streams:
         for name, field in spec.schema(stream).items():
             values = [event.get(name) for event in events]
             batch[name] = Text(values) if field.kind in TEXT_KINDS else np.array(values, float)
-    return batch | {"at": batch["_at"]}
+    return batch | {"at": batch["_time"]}
 
 
 def to_rows(columns, names):

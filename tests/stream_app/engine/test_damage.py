@@ -46,6 +46,9 @@ def sound():
     engine = Engine(SPEC, store)
     run(SPEC, [payment(n, name, n * SECOND, name) for n, name in enumerate(names)], engine)
     engine.checkpoint()
+    store.write(
+        [(key, None) for key in list(store) if key[:1] in b"il"]
+    )  # the ledger's rows have their own test
     return store
 
 
@@ -56,7 +59,7 @@ def changed(store, key, value):
 
 
 def test_every_record_of_a_wrong_length_is_noticed(sound):
-    assert {key[:1] for key in sound} == set(map(str.encode, "dkmnstu"))
+    assert {key[:1] for key in sound} == set(map(str.encode, "dekmnstu"))
     assert go_on(MemoryStore(sound))[0]["total"] == 1285
     for key, value in sound.items():
         for wrong in {b"", value[:-1], value[:-8], value + b"x", value + bytes(8), value + bytes(4000)}:
@@ -75,7 +78,7 @@ def test_a_node_that_lacks_a_whole_entry_is_noticed(sound):
 def test_a_missing_record_that_others_depend_on_is_noticed(sound):
     last_ids = max(key for key in sound if key[:1] == b"s")
     for key in sound.keys() - {last_ids}:
-        if key[:1] != b"k":
+        if key[:1] not in b"ek":
             with pytest.raises(StateDamaged):
                 go_on(changed(sound, key, None))
 

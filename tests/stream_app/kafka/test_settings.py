@@ -15,6 +15,7 @@ from stream_app.errors import InputError
 from stream_app.kafka.cluster import Cluster, ConnectionFailed
 from stream_app.kafka.local_broker import BrokerUnavailable, LocalBroker
 from stream_app.kafka.topics import Topic, Topics, ensure_topics
+from stream_app.spec import load_spec
 
 SASL = ["--sasl-mechanism", "scram-sha-512", "--sasl-username", "ann"]
 
@@ -69,9 +70,11 @@ def test_mistakes_are_named(arguments, message):
 
 def test_a_misspelt_role_or_a_shared_topic_is_refused():
     with pytest.raises(InputError, match="did you mean 'scores'"):
-        Topics("shop", {"score": "out"}).check(["transactions", "scores"])
+        Topics("shop", {"score": "out"}).check(load_spec("cards"), ["scores"])
     with pytest.raises(InputError, match="both transactions and scores"):
-        Topics("shop", {"scores": "shop.transactions"}).check(["transactions", "scores"])
+        Topics("shop", {"scores": "shop.transactions"}).check(load_spec("cards"), ["scores"])
+    with pytest.raises(InputError, match="both transactions and frauds unless events has a `where`"):
+        Topics("shop", {"frauds": "shop.transactions"}).check(load_spec("cards"), ["scores"])
 
 
 def test_a_silent_server_is_given_up_on(monkeypatch):

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from stream_app.batch.columns import AT, STREAM, Text, encode
+from stream_app.batch.columns import AT, STREAM, TIME, Text, encode
 from stream_app.errors import InputError
 from stream_app.kafka.topics import Topics
 from stream_app.protocol.layout import Layout, definitions_of, digest_of
@@ -28,7 +28,10 @@ class Intake:
         self.digest, self.position = digest_of(definitions), Position(Serving(models.first.checksum))
         layout = Layout(None, Topics("shop"), AppManifest("", 1, definitions), {})
         self.commands = Commands(
-            layout, ModelCatalog(paths or [models.folder, models.other.path]), self.position
+            layout,
+            ModelCatalog(paths or [models.folder, models.other.path]),
+            self.position,
+            models.first.spec.streams,
         )
 
     def obey(self, command):
@@ -42,6 +45,7 @@ class Intake:
         texts = dict.fromkeys(["id", "customer", "merchant"], Text.of(list(map(str, rows))))
         events = {
             AT: np.array(rows, float),
+            TIME: np.array(rows, float),
             STREAM: np.zeros(len(rows)),
             "amount": np.ones(len(rows)),
             **texts,

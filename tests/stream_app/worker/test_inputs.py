@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from aiokafka import TopicPartition
 
 from stream_app.batch.columns import AT
+from stream_app.kafka.cluster import Cluster
 from stream_app.kafka.identity import Identities
 from stream_app.kafka.topics import Topics
 from stream_app.protocol.layout import Layout
@@ -51,7 +52,7 @@ def test_a_partition_that_was_too_full_to_fetch_holds_back_later_events(monkeypa
     log, spec = Log(), parse_spec(shop.SPEC)
 
     async def hours():
-        inputs = Inputs(Layout(None, Topics("shop"), None, {}), log, {}, spec, {})
+        inputs = Inputs(Layout(Cluster("127.0.0.1:1"), Topics("shop"), None, {}), log, {}, spec, {})
         log.add("transactions", *range(1, 11))
         log.add("frauds", 11, 12)
         cuts = [await inputs.next(spec, commands_only=False)]

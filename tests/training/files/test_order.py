@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hitherto.training.files import order
-from hitherto.training.files.events import with_references, with_reports
+from hitherto.training.files.events import with_others, with_reports
 from hitherto.training.files.order import ORDER
 from hitherto.training.files.rejects import Rejects
 from hitherto.training.files.spool import Spool
@@ -50,7 +50,7 @@ def test_reference_rows_come_before_the_first_event_that_can_see_them(arrivals, 
     for key in arrivals:
         expected += [(change, 1) for change in waiting if change <= key] + [(key, 0)]
         waiting = [change for change in waiting if change > key]
-    merged = with_references(pieces(arrivals, size, side=0), pieces(sorted(changes), other, side=1))
+    merged = with_others(pieces(arrivals, size, side=0), pieces(sorted(changes), other, side=1))
     assert joined(merged).select(ORDER, "side").rows() == expected + [(change, 1) for change in waiting]
 
 
