@@ -84,7 +84,7 @@ def whole_processes(stream: str, source: Path, options: argparse.Namespace, fail
 
         def measure(title: str) -> list[float]:
             note(f"running {title} on {source.name}")
-            theirs.unlink(missing_ok=True)
+            (ours if title == "Hitherto" else theirs).unlink(missing_ok=True)  # replacing a file takes longer
             usage = run(commands[title])
             if title not in checked:
                 check_file(title, theirs, ours)

@@ -52,6 +52,7 @@ class BackedCache(Cache):
         # If the store began empty, this knows every key that it holds and the cache does not.
         self._gone = None if self._page_count else BloomFilter(self._limit_bytes // 8 // SHARE // 2)
         self._unsaved: list[Addresses] = []
+        self._lacks_leaves = False
         self._wanted = np.zeros((_PIECE_PAGES, 2), np.int64)
         self.unsaved_bytes = 0  # about what the records of the next checkpoint take on their way
         self._saved, self._least_bytes = False, 0
@@ -107,13 +108,13 @@ class BackedCache(Cache):
         self.run(loading.load_records, len(ends), records[present], words, ends, adding, wanted)
         self._load_pages(wanted[: wanted[-1, WHERE]], pages)
         if wanted[-1, LEVEL] and not adding:
-            wanted[-1] = 0
+            wanted[-1], self._lacks_leaves = 0, True
             leaves.newest_of_records(self.memory.arena, records[present], wanted)
             self._load_leaves(wanted)
 
     def fetch_leaves(self, rows: int, *arguments: Any) -> None:
         done = 0
-        while done < rows:
+        while self._lacks_leaves and done < rows:
             done = leaves.needed_by_rows(self.memory.arena, *arguments, self._wanted, done)  # type: ignore[call-arg]
             self._load_leaves(self._wanted)
 
@@ -160,6 +161,7 @@ class BackedCache(Cache):
                 self.load(found[rows], stored, Pages(PAGE, self.memory.arena[LAST_PAGE]))
 
     def _evicted(self, keys: Keys) -> None:
+        self._lacks_leaves = True
         if self._gone:
             self._gone.add(keys)
 

@@ -70,8 +70,10 @@ def locate(memory: Memory, table: int, room: int, keys: Keys, found: Addresses, 
         if row + AHEAD < len(keys):
             far, near = row + AHEAD, row + AHEAD // 2
             prefetch(buckets, int64(home_of(hash_of(keys[far, 0] + salt, keys[far, 1]), buckets)))
-            likely = buckets[home_of(hash_of(keys[near, 0] + salt, keys[near, 1]), buckets)]
-            prefetch(arena, int64(likely & LOW_HALF) + STATE)
+            coming = hash_of(keys[near, 0] + salt, keys[near, 1])
+            first_try = home_of(coming, buckets)
+            for likely in (buckets[first_try], buckets[(first_try + uint64(1)) & mask]):
+                prefetch(arena, int64(likely & LOW_HALF) * (likely >> HALF == coming) + STATE)
         low, high, record = int64(keys[row, 0]), int64(keys[row, 1]), int64(0)
         if high:
             hashed = hash_of(keys[row, 0] + salt, keys[row, 1])

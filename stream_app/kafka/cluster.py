@@ -199,9 +199,11 @@ class Cluster:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 connection = await create_conn(host, port, **self.security_options())
                 try:
-                    await connection.send(MetadataRequest([]))
+                    answer = await connection.send(MetadataRequest([]))
                 finally:
                     connection.close()
+            if not answer.brokers and self.sasl_mechanism:  # aiokafka takes a refused token for a welcome
+                raise errors.SaslAuthenticationFailed
             return None
         except TimeoutError:
             cause = f"no answer within {CONNECT_TIMEOUT_S} seconds"

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from base64 import b64decode
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -92,15 +93,29 @@ def protobuf_codec(schema: str, references: Mapping[str, str]) -> Callable[[byte
 
 
 def _compiled(sources: Mapping[str, str]) -> bytes:
+    """A registry gives back each source as text, or as the descriptor in Base64 that a producer sent."""
+    from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+    described = FileDescriptorSet()
     with TemporaryDirectory(prefix="hitherto-") as name:
         folder = Path(name).resolve()
         for relative, text in sources.items():
             if not (path := (folder / relative).resolve()).is_relative_to(folder) or len(relative) > 200:
                 raise ValueError(f"its reference {relative[:80]!r} is not a relative file name")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+            if ";" in text or "{" in text:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8")
+            else:
+                described.file.add().ParseFromString(b64decode(text))
+                described.file[-1].name = relative
+        (folder / ".described").write_bytes(described.SerializeToString())
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "-I.", f"-I{require_protobuf()}"]
-        command += ["--include_imports", "--descriptor_set_out=/dev/stdout", _MAIN]
+        command += [
+            "--descriptor_set_in=.described",
+            "--include_imports",
+            "--descriptor_set_out=/dev/stdout",
+            _MAIN,
+        ]
         ran = subprocess.run(command, cwd=folder, capture_output=True)
     problem = ran.stderr.decode(errors="replace").partition("\n")[0]
     if ran.returncode:

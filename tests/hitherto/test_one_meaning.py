@@ -132,13 +132,16 @@ def test_a_field_that_is_known_afterwards_trains_but_does_not_go_live(tmp_path):
 
 def test_the_way_that_the_refusal_names_delivers_the_fact(tmp_path):
     spec = SPEC.replace('declined = "bool?"\n', "").replace('"payments"]', '"payments", "declines"]')
-    spec += '[reference.issuer]\nby = "card"\ntime = "answered_at"\nfields = { declines = "number" }\n'
-    answer = {"card": 7, "answered_at": "2024-01-02T10:00Z", "declines": 2}
+    spec += '[followups.issuer]\ndelay = "2s"\nfields = { declined = "bool" }\n'
+    spec += '[history.declines]\nstream = "issuer"\nby = "card"\nagg = "sum"\nof = "declined"\n'
     with hitherto.Stream(
-        train(tmp_path, spec, references={"issuer": pl.DataFrame([answer])}).model
+        train(
+            tmp_path, spec.replace("[events]", '[events]\nid = "id"'), data=[PAST.with_row_index("id")]
+        ).model
     ) as stream:
-        stream.update_reference("issuer", answer)
-        assert stream.score(EVENT)["features"]["declines"] == 2
+        stream.score(EVENT | {"id": "first", "at": "2024-01-02T10:00Z"})
+        stream.record("issuer", {"id": "first", "declined": True})
+        assert stream.score(EVENT | {"id": "next"})["features"]["declines"] == 1
 
 
 def test_only_what_decides_is_refused():

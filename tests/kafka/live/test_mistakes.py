@@ -107,7 +107,7 @@ def test_a_flipped_bit_among_the_known_ids_is_mended(app, topics):
     app.stop()
     file = max(app.worker.state_dir.rglob("intake*/*.sst"), key=lambda path: path.stat().st_size)
     data = bytearray(file.read_bytes())
-    data[len(data) // 3] ^= 4
+    data[data.index(b"s\0" + bytes(8)) + 100] ^= 4  # in the first block of ids
     file.write_bytes(data)
 
     app.pay(0, 5001)

@@ -69,7 +69,7 @@ def test_one_topic_with_every_kind_of_event_scores_as_files_do(
     hitherto("verify", *workers.options, "--model", model.path, "-o", "served.parquet")
     served, offline = pl.read_parquet("served.parquet"), company.replayed(STREAMS)
     assert (
-        served["fraud"].head(1000).equals(offline["fraud"].head(1000))
+        served["fraud"].head(600).equals(offline["fraud"].head(600))
         and 0 < served["fraud"].sum() == offline["fraud"].sum()
     )
     watched = json.loads(

@@ -130,13 +130,13 @@ def test_a_table_is_restored_from_a_changelog_that_ends_in_a_marker(cluster, top
             await transactions.commit(outbox_of(partition, (b"a", b"1"), (b"b", b"2")))
             await transactions.commit(outbox_of(partition, (b"a", None), (b"b", b"3")))
         app, store = app_of(cluster, topics, tmp_path)
-        with store.open(0, "id", 4) as table:
+        with store.open(0, "id") as table:
             await changelog.restore(layout_with(cluster, partition), table, lambda: None)
             assert table.get([b"a", b"b"]) == [None, b"3"]
             assert app.tables["state"][b"b"] == b"3"
             with pytest.raises(TypeError, match="only through its changelog"):
                 store[b"b"] = b"4"
-        with store.open(0, "id", 4) as table:
+        with store.open(0, "id") as table:
             assert table.synced()[0] == 5
 
     asyncio.run(run())
@@ -156,13 +156,13 @@ def test_a_copy_that_cannot_be_trusted_is_deleted_or_refused(
             lambda _: monkeypatch.setattr(changelog, "DAY_MS", 0),
         ]
         for damage in damages:
-            with store.open(0, "id", 4) as table:
+            with store.open(0, "id") as table:
                 table.apply([(b"a", b"1")], 0)
                 damage(table)
-            with pytest.raises(StateDamaged), store.open(0, "id", 4) as table:
+            with pytest.raises(StateDamaged), store.open(0, "id") as table:
                 await changelog.restore(layout_with(cluster, partition), table, lambda: None)
             assert not path.exists()
-        with pytest.raises(Halted, match="Kafka has lost committed state"), store.open(0, "id", 4) as table:
+        with pytest.raises(Halted, match="Kafka has lost committed state"), store.open(0, "id") as table:
             table.apply([], 99)
             await changelog.restore(layout_with(cluster, partition), table, lambda: None)
 
