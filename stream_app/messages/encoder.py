@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from stream_app.batch.columns import (
+    ASSUMED,
     AT,
     GENUINE,
     LABEL,
@@ -61,7 +62,8 @@ def encode_events(spec: Spec, stream: str, batch: Columns) -> list[bytes]:
     """Input messages that decode to the same bits as these events. Only a withdrawal holds the label."""
     if spec.stream[stream].role is Role.FOLLOW_UP:
         absent = {n: blank(length(batch), f.kind in TEXT_KINDS) for n, f in spec.schema(stream).items()}
-        batch = absent | batch | {AT: np.where(batch[AT] == UNTIMED, np.nan, batch[AT])}
+        untimed = (batch[AT] == UNTIMED) | (batch.get(ASSUMED, 0) == 1)
+        batch = absent | batch | {AT: np.where(untimed, np.nan, batch[AT])}
     if withdraws := stream == FRAUDS and GENUINE in batch:
         batch[LABEL] = 1 - batch[GENUINE]
     return list(_event_template(spec, stream, withdraws).fill(batch))

@@ -13,6 +13,9 @@ from polars.testing import assert_frame_equal
 import hitherto
 from hitherto.training import partitioned
 from stream_app.errors import InputError, SpecError
+from stream_app.messages import Decoder
+from stream_app.observe.health import Facts, problems_of
+from stream_app.observe.recent import Recent
 from tests import company, shop
 
 BASE = """
@@ -104,7 +107,8 @@ def test_streams_share_one_file_whose_other_rows_need_no_fields(tmp_path, form):
     streams, path = company.traffic(600), tmp_path / f"all.{form}"
     everything = pl.concat([*streams.values(), frame({"kind": "refund"})], how="diagonal_relaxed")
     getattr(everything, f"write_{form.replace('jsonl', 'ndjson')}")(path)
-    shared = hitherto.replay(path, company.SPEC, streams=dict.fromkeys(list(streams)[1:], path))
+    with pytest.warns(UserWarning, match=r"passed over .*600 with kind 'login'.* 1 with kind 'refund'"):
+        shared = hitherto.replay(path, company.SPEC, streams=dict.fromkeys(list(streams)[1:], path))
     assert_frame_equal(shared, company.replayed(streams), check_exact=True)
     assert all(shared[name].max() > 0 for name in ("failed_logins", "declines", "frauds", "euros_1d"))
 
@@ -203,3 +207,19 @@ LOGINS = '[streams.logins]\ntime = "at"\nfields = { user = "id" }\n'
 def test_mistakes_in_a_spec_are_named(rest, message):
     with pytest.raises(SpecError, match=message):
         hitherto.parse_spec(spec(rest))
+
+
+def test_a_repeated_transaction_does_not_move_its_report():
+    payments = frame(payment(0, 0, fraud=1), payment(0, 5, fraud=1, card="other"), payment(1, 60, fraud=0))
+    with pytest.warns(UserWarning, match="1 repeated row"):
+        assert hitherto.replay(payments, spec(FRAUDS))["frauds"].to_list() == [0, 1]
+
+
+def test_records_that_all_lack_what_where_tests_are_told_from_other_kinds():
+    decoder = Decoder(hitherto.parse_spec(spec(events="where = \"kind = 'payment'\"")))
+    renamed, refund = (
+        json.dumps(payment(0, 0, **kind)).encode() for kind in ({"type": "payment"}, {"kind": "refund"})
+    )
+    assert decoder.cannot_tell([renamed] * 2) and not decoder.cannot_tell([renamed, refund])
+    (alarm,) = problems_of(Facts(recent=Recent({}, 0, 0, [], strangers=10)))
+    assert alarm.code == "input_missing" and "events.where" in alarm.message

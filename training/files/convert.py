@@ -4,6 +4,7 @@ The rules are those of `stream_app.values`. All that a file adds is evidence: it
 mark or a date format that the spec leaves open.
 """
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from stream_app.values.rule import MISSING, FieldRule, Invalid, Problems
 
 FILE, LINE = "_file", "_line"  # where a row came from: an index into the tables, and its line there
 _PAID = "_paid"
+_NAMED_VALUES = 8
 
 
 class Converter(EventReader):
@@ -46,6 +48,9 @@ class Converter(EventReader):
             spec, stream, chosen, label=own, chooser=spec.stream[TRANSACTIONS] if inline else None
         )
         self._inline = inline
+        self.passed: Counter[str] = (
+            Counter()
+        )  # rows that are not the stream's, by the first field that says so
         self._stream, self._conventions, self._as_messages = stream, conventions, as_messages
         rules = [] if as_messages else list(self.rules.values())
         self._open_marks = {rule.name for rule in rules if rule.kind == "number" and not rule.mark}
@@ -76,6 +81,7 @@ class Converter(EventReader):
         chosen, unclear = self.select(found, len(lines))
         unreadable = chunk.unreadable + [(int(lines[row]), why) for row, (why, _) in unclear.items()]
         if chosen is not None and len(chosen) < len(lines):
+            self._count_passed(found, np.delete(np.arange(len(lines)), [*chosen.tolist(), *unclear]))
             found = {name: _rows_of(raw, chosen) for name, raw in found.items()}
             self._lines = pl.Series(lines := lines[chosen])
         columns, invalid = self.read(found, len(lines))
@@ -98,6 +104,16 @@ class Converter(EventReader):
         }
         reasons = [(int(lines[row]), why + advice.get(why, "")) for row, (why, _) in invalid.items()]
         return columns, sorted(reasons + ([] if self._inline else unreadable))
+
+    def _count_passed(self, found: dict[str, Raw], rows: np.ndarray) -> None:
+        name = next(
+            (name for name, rule in self.tests.items() if rule.kind == "category" and name in found), ""
+        )
+        values = Counter(map(str, _rows_of(found[name], rows))) if name else Counter[str]()
+        for value, count in values.most_common(_NAMED_VALUES):
+            self.passed[f"with {name} {value!r:.40}"] += count
+            rows = rows[count:]
+        self.passed["others"] += len(rows)
 
     def _without_follow_up(self, columns: Columns, invalid: Invalid) -> list[int]:
         """Rows whose columns for it are blank. They are not invalid. The others get their ORDER."""

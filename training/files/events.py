@@ -1,5 +1,6 @@
 """The valid events of a set of tables, and the fraud reports that their labels imply."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ from hitherto.training.files.rejects import Rejects
 from hitherto.training.files.sources import STANDARD_INPUT, Table
 from hitherto.training.progress import progress
 from stream_app.batch.columns import (
+    ASSUMED,
     AT,
     LABEL,
     LABEL_TIME,
@@ -24,8 +26,10 @@ from stream_app.batch.columns import (
     take,
 )
 from stream_app.errors import InputError
-from stream_app.spec import FRAUDS, Role, Spec
+from stream_app.spec import FRAUDS, TRANSACTIONS, Role, Spec
 from stream_app.values.events import ADDRESSEE
+
+_NAMED_KINDS = 8
 
 
 def read_tables(
@@ -43,6 +47,7 @@ def read_tables(
     """
     title = f"Reading {tables[0].name if len(tables) == 1 else f'{len(tables)} files'}"
     rows, read, total = 0, 0.0, sum(table.size for table in tables)
+    passed = Counter[str]()
     is_stream = tables == [STANDARD_INPUT]
     with progress(title, total, hidden=is_stream) as advance:
         for number, table in enumerate(tables):
@@ -66,11 +71,17 @@ def read_tables(
                 if size := length(batch):
                     yield batch | {FILE: np.full(size, float(number))}
             rejects.judge(table.name, valid, invalid)
-            rows += valid
+            rows, passed = rows + valid, passed + converter.passed
             if valid and absent and stream != FRAUDS:
                 names = ", ".join(column.name for column in absent.values())
                 where = table.name if len(tables) == 1 else "a file"
                 rejects.note(f"{where} has no column for {names}; every value there counts as missing")
+    if passed and stream == TRANSACTIONS:
+        kinds = ", ".join(f"{count:,} {words}" for words, count in passed.most_common(_NAMED_KINDS))
+        rejects.note(
+            f"passed over {passed.total():,} row(s) that are not transactions"
+            + f": {kinds}" * (list(passed) != ["others"])
+        )
     if not rows and not is_stream:
         declared, names = spec.stream[stream], ", ".join(table.name for table in tables[:3])
         picked = f" for which {declared.selection.where}" if declared.where else ""
@@ -131,5 +142,6 @@ def _reports(transactions: Columns, spec: Spec, rejects: Rejects) -> list[Column
             "set events.label_delay to say when to assume that they became known"
         )
     stream = np.full(len(at), float(REPORT))
+    frauds[ASSUMED] = np.where(np.isnan(frauds.get(LABEL_TIME, at * np.nan)), 1.0, np.nan)
     reports = take(frauds | {AT: at, ORDER: np.maximum(at, frauds[ORDER] + 1), STREAM: stream}, ~np.isnan(at))
     return [reports] if length(reports) else []

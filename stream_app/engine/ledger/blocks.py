@@ -28,10 +28,14 @@ class Blocks:
         self.block = lru_cache(_DECODED_BLOCKS)(self._block)
 
     def get(self, keys: list[bytes]) -> list[bytes | None]:
-        unsaved = self._unsaved
-        asked = sorted({key for key in keys if key not in unsaved}) if self.store else []
-        stored = dict(zip(asked, self.store.get(asked), strict=True)) if self.store and asked else {}
-        return [unsaved.get(key, stored.get(key)) for key in keys]
+        found = list(map(self._unsaved.get, keys))
+        asked = [
+            key for key, value in zip(keys, found, strict=True) if value is None and key not in self._unsaved
+        ]
+        if not (self.store and asked):
+            return found
+        stored = dict(zip(asked := sorted(asked), self.store.get(asked), strict=True))
+        return list(map(stored.get, keys, found, strict=True))
 
     def put(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
         self._unsaved.update(zip(keys, values, strict=True))
