@@ -135,22 +135,17 @@ class Stream:
         return rows, take(refused, ~waited)
 
     def _rejects(self, stream: str, refused: Columns, positions: np.ndarray) -> list[Reject]:
-        places = (
-            zip(positions[refused[ROW].astype(np.intp)].tolist(), refused[CAUSE].to_list(), strict=True)
-            if refused
-            else ()
-        )
+        if not refused:
+            return []
+        places = zip(positions[refused[ROW].astype(np.intp)].tolist(), refused[CAUSE].to_list(), strict=True)
         return [Reject(row, refusal_reason(self._spec, stream, cause), cause) for row, cause in places]
 
     def _outcomes(self, decoded: Decoded, payloads: Sequence[bytes | None]) -> list[bytes]:
         rows, refused = self._process(decoded.batch)
-        rejected: list[tuple[int, str, str]] = [
-            *decoded.rejects,
-            *self._rejects(TRANSACTIONS, refused, decoded.rows),
-        ]
-        rejected += [
-            (row, passing_reason(self._spec), "passed_over") for row in decoded.passed(len(payloads)).tolist()
-        ]
+        rejected: list[tuple[int, str, str]] = [*decoded.rejects]
+        rejected += self._rejects(TRANSACTIONS, refused, decoded.rows)
+        for row in decoded.passed(len(payloads)).tolist():
+            rejected.append((row, passing_reason(self._spec), "passed_over"))
         positions = decoded.rows[rows[ROW].astype(np.intp)]
         _, _, messages, failures = score_or_reject(self._scorer, rows)
         rejected += [(int(positions[row]), reason, cause) for row, reason, cause in failures]

@@ -63,6 +63,7 @@ class RocksStore:
         options.set_memtable_prefix_bloom_ratio(0.05)
         options.set_memtable_whole_key_filtering(True)
         options.set_level_zero_file_num_compaction_trigger(8)  # fewer rewrites, for a few more Bloom filters
+        options.set_bytes_per_sync(MEGABYTE)  # or reads would queue behind a whole table on its way to disk
         options.set_keep_log_file_num(2)
         with self._guarded():
             self.path.parent.mkdir(parents=True, exist_ok=True)

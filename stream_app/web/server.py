@@ -116,6 +116,10 @@ class Views:
         return response
 
     async def _score(self, request: web.Request) -> web.Response:
+        if unknown := request.query.keys() - {"deadline_ms"}:
+            return _error(
+                400, "unknown_parameter", f"{min(unknown)[:60]!r} is not a parameter; deadline_ms is"
+            )
         try:
             deadline_ms = int(request.query.get("deadline_ms", DEFAULT_DEADLINE_MS))
         except ValueError:

@@ -162,19 +162,17 @@ class Inputs:
 
     async def _decode(self, topic: str) -> None:
         fetched = {source: records for source, records in self._undecoded.items() if source.topic == topic}
-        payloads = await as_json(
-            self._layout.cluster, [record.value for some in fetched.values() for record in some]
-        )
-        for source, (arrivals, rejected, passed) in sort_out(
-            self._decoders[topic], fetched, payloads
-        ).items():
+        values = [record.value for some in fetched.values() for record in some]
+        parts = sort_out(self._decoders[topic], fetched, await as_json(self._layout.cluster, values))
+        for source, (arrivals, rejected, passed) in parts.items():
             queue = self._queues[source]
             queue.arrivals = Arrivals.joined([queue.arrivals, arrivals])
             queue.rejected += rejected
             queue.passed += passed
             queue.refill_at = len(self._undecoded.pop(source)) // 2
 
-    def _cut(self) -> InputBatch:
+    def _merged(self) -> tuple[Arrivals, dict[TopicPartition, Record]]:
+        """Take the next events from the queues. Also returns each partition's last record among them."""
         live = {s: q for s, q in self._queues.items() if len(q.arrivals.records) or self._reader.lag(s)}
         chosen, last = NOTHING, {}
         if live:
@@ -196,7 +194,10 @@ class Inputs:
                     )
             chosen = Arrivals.joined(heads).take(order) if len(heads) > 1 else Arrivals.joined(heads)
             chosen = Arrivals.joined([chosen, *rests])
+        return chosen, last
 
+    def _cut(self) -> InputBatch:
+        chosen, last = self._merged()
         batch, reached = InputBatch({}, chosen, last=last), {}
         for source, queue in self._queues.items():
             waiting, others = queue.arrivals.records, []

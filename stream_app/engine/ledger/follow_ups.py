@@ -1,6 +1,7 @@
 """Making whole events of follow-ups: each gets its transaction's fields, and takes back the one before it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ from stream_app.batch.columns import (
     TRANSACTION,
     UNTIL,
     UNTIMED,
+    Column,
     Columns,
     Flags,
     Numbers,
@@ -110,8 +112,6 @@ class FollowUps:
     def _floors(self, settled: Numbers) -> Columns:
         marks = self.marks
         floors = np.maximum(settled - self._spec.events.keep.us, marks.floor)
-        if not len(floors):
-            return {_FLOOR: floors}
         held = np.maximum(floors, settled[0] if marks.held is None else marks.held)
         marks.floor, marks.held = float(floors[-1]), float(held[-1])
         return {_FLOOR: floors} | ({HELD: held} if self._holds else {})
@@ -121,12 +121,12 @@ class FollowUps:
     ) -> Columns:
         """A report that repeats a transaction which is not known stands for it, and is added to `sources`."""
         size, names = length(batch), id_names(batch[self._id])
-        asked = dict.fromkeys(names[row] for row in np.flatnonzero(following).tolist())
-        whole = following & ~np.isnan(batch[TIME])
-        awaited, waited = self._waiting.find(
-            [names[row] for row in np.flatnonzero(sources | following).tolist()]
-        )
-        found, stored = self._ledger.find(TRANSACTION, list(asked))
+        involved, later = np.flatnonzero(sources | following).tolist(), np.flatnonzero(following).tolist()
+        asked, whole = {names[row] for row in later}, (following & ~np.isnan(batch[TIME])).tolist()
+        paid_in = {names[row]: row for row in np.flatnonzero(sources)[::-1].tolist()}
+        earlier = dict.fromkeys(names[row] for row in later if paid_in.get(names[row], size) > row)
+        awaited, waited = self._waiting.find([names[row] for row in involved] if self._waiting else [])
+        found, stored = self._ledger.find(TRANSACTION, list(earlier))
         pool = concat(filter(None, [batch, waited, stored]))
         latest = dict(zip(found, range(size + len(awaited), length(pool)), strict=True))
         waiting = defaultdict(list)
@@ -136,7 +136,7 @@ class FollowUps:
         # Each event that comes out has a row of its own, its transaction's row, and a place in the order.
         joined: list[tuple[int, int, int]] = []
         crowded, times, floors = list[int](), pool[TIME].tolist(), batch[_FLOOR].tolist()
-        for row in np.flatnonzero(sources | following).tolist():
+        for row in involved:
             if (name := names[row]) not in asked and name not in waiting:
                 continue
             known = name in latest and times[latest[name]] >= floors[row]
@@ -155,7 +155,8 @@ class FollowUps:
             self._waiting.add(take(only(batch, batch.keys() - {*_STAMPS, ROW}), np.array(parked)), now)
         if not (joined or parked or crowded):
             return batch
-        return self._assembled(pool, np.flatnonzero(~following | whole), np.array(joined, np.intp), refused)
+        alone = np.flatnonzero(~following | whole)
+        return self._assembled(pool, alone, np.array(joined, np.intp), refused)
 
     def _assembled(
         self, pool: Columns, alone: np.ndarray, joined: np.ndarray, refused: list[Columns]
@@ -186,30 +187,19 @@ class FollowUps:
         found, stored = self._ledger.find(stream, list(dict.fromkeys(names)))
         pool = concat(filter(None, [rows, stored]))
         genuine = pool.get(GENUINE, pool[AT] * np.nan) == 1
-        own = (
-            [genuine.astype(float)]
-            if name == FRAUDS
-            else [pool[n] for n in self._spec.schema(name) if n in pool]
-        )
-        values = np.hstack(list(map(keys_of, own)))
+        own = [genuine.astype(float)] if name == FRAUDS else only(pool, self._spec.schema(name)).values()
         reported = set(self._reported.add(rows[self._id].keys).tolist()) if stream == REPORT else ()
 
         standing = dict(zip(found, range(size, length(pool)), strict=True))
-        times, ats, withdrawn, replacing, causes = (
-            pool[TIME].tolist(),
-            pool[AT].tolist(),
-            [],
-            [],
-            defaultdict(list),
-        )
+        times, ats = pool[TIME].tolist(), pool[AT].tolist()
+        withdrawn, replacing, causes = [], [], defaultdict(list)
         for row, (id_name, floor) in enumerate(zip(names, floors.tolist(), strict=True)):
             old = standing.get(id_name)
             if old is None or times[old] < floor:
-                old, cause = (
-                    None,
-                    ("unknown_id" if genuine[row] else "duplicate") if row in reported else None,
-                )
-            elif assumed[row] or (ats[row] == ats[old] and (values[row] == values[old]).all()):
+                old, cause = None, None
+                if row in reported:  # too long ago to be replaced
+                    cause = "unknown_id" if genuine[row] else "duplicate"
+            elif assumed[row] or (ats[row] == ats[old] and _same(own, row, old)):
                 cause = "duplicate"
             else:
                 cause = "superseded" if ats[row] < ats[old] else None
@@ -220,7 +210,10 @@ class FollowUps:
             if old is not None and not genuine[old]:
                 withdrawn.append(old)
                 replacing.append(row)
-        self._ledger.add(
-            stream, take(rows, np.array(sorted(row for row in standing.values() if row < size), np.intp))
-        )
+        latest = sorted(row for row in standing.values() if row < size)
+        self._ledger.add(stream, rows if len(latest) == size else take(rows, np.array(latest, np.intp)))
         return take(pool, np.array(withdrawn, np.intp)), replacing, causes
+
+
+def _same(columns: Iterable[Column], first: int, second: int) -> bool:
+    return all(np.array_equal(*keys_of(column[np.array([first, second])])) for column in columns)

@@ -33,7 +33,7 @@ class Waiting:
 
     def find(self, names: list[bytes]) -> tuple[list[bytes], Columns]:
         """What waits for these ids, in the order in which it came, with the id of each row."""
-        lists = self._lists(names) if self else {}
+        lists = self._lists(names)
         rows = self._blocks.rows(list(chain.from_iterable(lists.values())))
         rows.pop(_SINCE, None)
         return [name for name, pointers in lists.items() for _ in pointers], rows

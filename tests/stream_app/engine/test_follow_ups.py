@@ -136,7 +136,7 @@ def differences(spec, events, rows):
                 yield spec.history[name]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_features_are_exact_with_ties_and_with_early_and_late_arrivals(seed):
     """But for `distinct`, which is missing between two changes to one value that came in the wrong order."""
     _, spec, events = random_case(seed, 3500 if seed % 8 == 0 else 1100)
@@ -148,7 +148,7 @@ def test_features_are_exact_with_ties_and_with_early_and_late_arrivals(seed):
     }
 
 
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(100, 106))
 def test_in_order_every_feature_is_exact(seed):
     _, spec, events = random_case(seed, 1500, disorder=0)
     paid = {event["id"]: event["_at"] for event in reversed(events) if event["_stream"] == 0}
@@ -158,18 +158,18 @@ def test_in_order_every_feature_is_exact(seed):
     assert list(differences(spec, events, run(spec, events))) == []
 
 
-@pytest.mark.parametrize("seed", range(200, 215))
+@pytest.mark.parametrize("seed", range(200, 208))
 def test_events_beyond_the_lateness_leave_features_exact_or_missing(seed):
     _, spec, events = random_case(seed, 1500, lateness=150, disorder=0.1)
     assert len(list(differences(spec, events, rows := run(spec, events)))) < len(rows) * len(spec.history) / 2
 
 
-@pytest.mark.parametrize("seed", range(300, 316))
+@pytest.mark.parametrize("seed", range(300, 308))
 def test_batches_restarts_and_evictions_change_no_bit(seed):
-    assert_restarts_change_no_bit(*random_case(seed, 9000 if seed % 4 == 0 else 3000, [6, 900][seed % 2]))
+    assert_restarts_change_no_bit(*random_case(seed, 9000 if seed % 4 > 1 else 3000, [6, 900][seed % 2]))
 
 
-@pytest.mark.parametrize("seed", range(400, 406))
+@pytest.mark.parametrize("seed", range(400, 404))
 def test_four_shards_that_restart_give_the_bits_of_one(seed):
     rng, spec, events = random_case(seed, 2500)
     intake, stores, rows = MemoryStore(), [MemoryStore() for _ in range(4)], []

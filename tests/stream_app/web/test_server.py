@@ -64,12 +64,14 @@ def test_other_sites_cannot_use_a_browser_on_this_machine(start_server):
 def test_bad_requests_and_a_missing_broker_get_quick_distinct_errors(start_server):
     url, started = start_server(), time.monotonic()
     replies = [
+        call(f"{url}/score?dry=1", shop.payment(1)),
         call(f"{url}/score?deadline_ms=soon", shop.payment(1)),
         call(f"{url}/score?deadline_ms=30001", shop.payment(1)),
         call(f"{url}/score", b" " * (MAX_RECORD_BYTES + 1)),
         call(f"{url}/score?deadline_ms=30000", shop.payment(1)),
     ]
     assert [(reply.status, reply.json["error"]) for reply in replies] == [
+        (400, "unknown_parameter"),
         (400, "bad_deadline"),
         (400, "bad_deadline"),
         (413, "too_large"),
