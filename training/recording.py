@@ -84,9 +84,8 @@ class Recording:
             def expect(rows: float) -> None:
                 self.expected_rows = rows + count
 
-            batches: Iterator[Columns] = cleanup.enter_context(
-                closing(read(self._tables[TRANSACTIONS], stream=TRANSACTIONS, expect=expect))
-            )
+            read = partial(read, stream=TRANSACTIONS, expect=expect, labelled_elsewhere=FRAUDS in others)
+            batches: Iterator[Columns] = cleanup.enter_context(closing(read(self._tables[TRANSACTIONS])))
             labels = None
             if FRAUDS in others:
                 labels = FileLabels(spec, held := list(others[FRAUDS]))

@@ -1,6 +1,7 @@
 import re
 
 import polars as pl
+import pytest
 from typer.testing import CliRunner
 
 import hitherto
@@ -8,6 +9,7 @@ from hitherto.cli import application
 from stream_app.errors import InputError
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_demo_reports_what_score_gives_on_its_files(tmp_path):
     ran = CliRunner().invoke(
         application(), ["demo", "--rows", "30000", "--folder", str(tmp_path)], catch_exceptions=False

@@ -40,6 +40,7 @@ def read_tables(
     conventions: Conventions | None = None,
     expect: Callable[[float], object] = float,
     inline: bool = False,
+    labelled_elsewhere: bool = False,
 ) -> Generator[Columns]:
     """Non-empty batches in the order of the files. Fails at the end of a file with too many invalid rows.
 
@@ -48,12 +49,14 @@ def read_tables(
     title = f"Reading {tables[0].name if len(tables) == 1 else f'{len(tables)} files'}"
     rows, read, total = 0, 0.0, sum(table.size for table in tables)
     passed = Counter[str]()
+    labels = spec.events.label, *(spec.events.label_time.fields if spec.events.label_time else ())
+    unneeded = {ADDRESSEE, *(labels if labelled_elsewhere else ())}
     is_stream = tables == [STANDARD_INPUT]
     with progress(title, total, hidden=is_stream) as advance:
         for number, table in enumerate(tables):
             converter = Converter(spec, stream, conventions or Conventions(), is_stream, inline)
             wanted = converter.wanted
-            absent = {name: column for name, column in wanted.columns.items() if name != ADDRESSEE}
+            absent = {name: column for name, column in wanted.columns.items() if name not in unneeded}
             valid, invalid, done = 0, 0, 0.0
             for chunk in table.read(wanted, spec.input):
                 try:
