@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import BytesIO
 
@@ -39,7 +40,8 @@ def avro(events: pl.DataFrame) -> list[bytes]:
     return payloads
 
 
-def protobuf(events: pl.DataFrame) -> list[bytes]:
+@cache
+def _payment_class() -> type:
     file = descriptor_pb2.FileDescriptorProto(name="payment.proto", syntax="proto3")
     file.dependency.append(timestamp_pb2.DESCRIPTOR.name)
     fields = file.message_type.add(name="Payment").field
@@ -49,7 +51,11 @@ def protobuf(events: pl.DataFrame) -> list[bytes]:
     shape = (
         descriptor_pool.Default().AddSerializedFile(file.SerializeToString()).message_types_by_name["Payment"]
     )
-    payment = message_factory.GetMessageClass(shape)
+    return message_factory.GetMessageClass(shape)
+
+
+def protobuf(events: pl.DataFrame) -> list[bytes]:
+    payment = _payment_class()
     return [b"\0\0\0\0\1\0" + payment(**row).SerializeToString() for row in _rows(events)]
 
 

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from stream_app.batch.columns import Text
 from stream_app.errors import HithertoError, InputError
 from tests import shop
 from tests.kafka.live_app import verified
@@ -107,7 +108,7 @@ def test_a_flipped_bit_among_the_known_ids_is_mended(app, topics):
     app.stop()
     file = max(app.worker.state_dir.rglob("intake*/*.sst"), key=lambda path: path.stat().st_size)
     data = bytearray(file.read_bytes())
-    data[data.index(b"s\0" + bytes(8)) + 100] ^= 4  # in the first block of ids
+    data[data.index(Text.of(["p100", "p101"]).keys.tobytes())] ^= 4  # neighbours only among the known ids
     file.write_bytes(data)
 
     app.pay(0, 5001)
