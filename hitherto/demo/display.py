@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import which
-from typing import Any
 
 import polars as pl
 from rich import box
@@ -17,6 +16,8 @@ from rich.table import Table
 from rich.text import Text
 
 from hitherto.training.progress import progress
+from stream_app.model import Model
+from stream_app.scoring.wording import in_words
 
 ALERTS_PER_TYPE = 2
 _COLOURS = {"decline": "red", "review": "yellow"}
@@ -40,8 +41,8 @@ class Display:
         line = Text.assemble((" * ", "green"), (f"{name:<9}", "bold"), (seconds, "dim"), "  ", *results)
         self._console.print(line, soft_wrap=True)
 
-    def results(self, scored: pl.DataFrame, label: str) -> None:
-        self._section("Top alerts for each type of payment", _alerts(scored, label))
+    def results(self, model: Model, scored: pl.DataFrame, label: str) -> None:
+        self._section("Top alerts for each type of payment", _alerts(model, scored, label))
         frauds = scored.filter(pl.col(label) == 1)
         title = f"On the {scored.height:,} unseen payments, of which {frauds.height:,} were fraud"
         self._section(title, _measures(scored, label))
@@ -75,29 +76,23 @@ def _table(*columns: str, right: tuple[str, ...]) -> Table:
     return table
 
 
-def _alerts(scored: pl.DataFrame, label: str) -> Table:
+def _alerts(model: Model, scored: pl.DataFrame, label: str) -> Table:
     table = _table("score", "decision", "type", "amount", "truth", "why", right=("score", "amount"))
     alerts = scored.filter(pl.col("decision") != "approve").sort(
         "score", descending=True, maintain_order=True
     )
     alerts = alerts.filter(pl.col("nameOrig").is_first_distinct())
     for alert in alerts.filter(pl.int_range(pl.len()).over("type") < ALERTS_PER_TYPE).to_dicts():
+        strongest = alert["reasons"]["features"][:2]
         table.add_row(
             f"{alert['score']:.3f}",
             Text(alert["decision"], _COLOURS[alert["decision"]]),
             alert["type"],
             f"{alert['amount']:,.2f}",
             Text("fraud", "bold") if alert[label] else Text("genuine", "dim"),
-            Text("\n").join(map(_reason, alert["reasons"]["features"][:2])),
+            Text("\n".join(in_words(model, reason["name"], reason["value"]) for reason in strongest)),
         )
     return table
-
-
-def _reason(feature: dict[str, Any]) -> Text:
-    value = feature["value"]
-    if isinstance(value, float):
-        value = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return Text.assemble((f"{feature['name']} ", "dim"), "missing" if value is None else str(value))
 
 
 def _measures(scored: pl.DataFrame, label: str) -> Table:

@@ -60,7 +60,7 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
 
     if cluster is None:
         outcomes = _embedded(display, training.model, folder / HISTORY, files, unseen.drop(label), meanwhile)
-        display.results(_joined(unseen, outcomes), label)
+        display.results(training.model, _joined(unseen, outcomes), label)
         display.next_steps(folder / MODEL / "report.html", on_kafka=False)
         return
 
@@ -74,7 +74,7 @@ def run(rows: int, seed: int, folder: Path | None, cluster: Cluster | None, stay
             started = time.perf_counter()
             outcomes = app.score(unseen.drop(label), meanwhile)
             say(f"{_rate(len(outcomes), started)}, Kafka to Kafka")
-        display.results(_joined(unseen, outcomes), label)
+        display.results(training.model, _joined(unseen, outcomes), label)
         display.next_steps(folder / MODEL / "report.html", on_kafka=True)
         if stay_s:
             display.console_page(app.url, stay_s)

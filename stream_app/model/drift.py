@@ -1,6 +1,7 @@
 """How scores and inputs were distributed in training, and how far other traffic is from that."""
 
 import math
+from bisect import bisect_left
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _OWN_BINS = 20  # the commonest categories have a bin each; other known ones sha
 _KNOWN_VALUES = 2000
 _SMALLEST_SHARE = 1e-4  # an empty bin would make the index infinite
 _GROWING = ("count", "sum", "distinct", "seen", "min", "max", "since_first")
+_ZERO_AT_FIRST = ("count", "sum", "distinct", "seen")
 _MIN_EXPECTED = 30  # values; chance alone could take away fewer
 _REMNANT = 0.1  # the share of them that is left, at most, of an input that has gone missing
 _STRETCHES = 64
@@ -150,6 +152,18 @@ class Tally:
         return [
             _shift(name, each, self.counts[name], limit) for name, each in self.profile.distributions.items()
         ]
+
+    def lacks_history(self, spec: Spec) -> bool:
+        """Whether every history input that most training rows had events for is now mostly without any."""
+        now_over_then = []
+        for name in self.counts.keys() & spec.history.keys():
+            trained, feature = self.profile.distributions[name], spec.history[name]
+            if trained.values is None:
+                empty = 0.0 if feature.default is None and feature.agg in _ZERO_AT_FIRST else feature.default
+                position = -2 if empty is None else bisect_left(trained.edges, float(empty))
+                then, now = (1 - _shares(np.array(c))[position] for c in (trained.counts, self.counts[name]))
+                now_over_then += [now / then] if then > 0.5 else []
+        return self.rows >= MIN_ROWS and bool(now_over_then) and bool(max(now_over_then) < 0.5)
 
     def score_histogram(self) -> tuple[list[float], list[float], list[float]]:
         """Each range's upper end, its share in training, and its share here."""

@@ -145,7 +145,7 @@ def revise_model(
     files: folder.OtherFiles | None = None,
     metrics: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Write a copy of a model with the `[decisions]` of another spec, without training it again.
+    """Write a copy of a model with the `[decisions]` and `[descriptions]` of another spec.
 
     The source's report and metrics describe its own thresholds, so they are not copied.
     """
@@ -153,7 +153,7 @@ def revise_model(
     trained = parse_spec(contents[folder.SPEC].decode())
     spec = spec.resolving({s: found for s, found in trained.resolved.items() if s in spec.streams})
     before, after = tomllib.loads(contents[folder.SPEC].decode()), tomllib.loads(spec.text)
-    for section in sorted({*before, *after} - {"decisions"}):
+    for section in sorted({*before, *after} - {"decisions", "descriptions"}):
         if before.get(section) != after.get(section):
             raise InputError(f"[{section}] differs from the model's, which needs `hitherto train`")
     for key in TRAINING_KEYS:

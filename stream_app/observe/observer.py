@@ -10,6 +10,7 @@ from operator import ne
 import numpy as np
 
 from stream_app.batch.columns import LATE, SENT, Columns, length, take
+from stream_app.model import Model
 from stream_app.model.drift import Tally
 from stream_app.observe.latency import Latencies
 from stream_app.scoring.policy import DECISIONS
@@ -44,15 +45,18 @@ class Observer:
         self.checkouts: Counter[int] = Counter()
         self.checkout_latencies = Latencies()
         self._older_latencies = Latencies()
+        self.alerts: deque[tuple[Model, Columns]] = deque(maxlen=ALERTS_KEPT)  # each with the model behind it
+        self.tally = Tally(scorer.model.profile)
+        self.scorer = scorer
         self.serving(scorer)
 
     def serving(self, scorer: Scorer) -> None:
-        """Start afresh on whatever describes one model, or one pair of them."""
+        """Start afresh on what describes a pair of models, and on drift if the serving one is another."""
+        if scorer.model.id != self.scorer.model.id:
+            self.tally = Tally(scorer.model.profile)
         self.scorer = scorer
-        self.tally = Tally(scorer.model.profile)
         self.shadow = dict.fromkeys(("agreed", "differed", "failed"), 0)
         self.shadow_alerts = dict.fromkeys(("kept", "added", "dropped"), 0)
-        self.alerts: deque[Columns] = deque(maxlen=ALERTS_KEPT)
         self._next_sample = 0.0
 
     def scored(self, scored: Columns) -> None:
@@ -104,7 +108,7 @@ class Observer:
         while len(latest) < min(alerts, ALERTS_KEPT):
             if decisions[row := row - 1] != "approve":
                 latest.append(row)
-        self.alerts.appendleft(take(scored, np.array(latest)))
+        self.alerts.appendleft((self.scorer.model, take(scored, np.array(latest))))
 
     def _compare_shadow(self, scored: Columns, decisions: list[str], alerts: int) -> None:
         """An alert on which the shadow fails is one that it drops."""

@@ -45,6 +45,7 @@ class Document(Struct, forbid_unknown_fields=True):
     followups: dict[str, FollowUp] = {}
     history: dict[str, Feature] = {}
     derived: dict[str, str] = {}
+    descriptions: dict[str, str] = {}
     model: ModelSection = field(default_factory=ModelSection)
     lineage: dict[str, Lineage] = {}
     audit: AuditSection = field(default_factory=AuditSection)
@@ -54,7 +55,7 @@ class Document(Struct, forbid_unknown_fields=True):
 
 class Spec:
     def __init__(self, document: Document, text: str) -> None:
-        self.text, self.resolved = text, document.resolved
+        self.text, self.resolved, self.descriptions = text, document.resolved, document.descriptions
         self.events, self.input, self.model = document.events, document.input, document.model
         self.lineage, self.audit, self.decisions = document.lineage, document.audit, document.decisions
         self.reference, self.history, self.derived = document.reference, document.history, document.derived
@@ -82,6 +83,8 @@ class Spec:
             lineage.check(self, name)
         for stream in self.resolved:
             self.require(stream, "resolved", self.streams)
+        for name in self.descriptions:
+            self.require(name, "descriptions", [*self.all_kinds, *self.streams])
 
     def resolved_for(self, stream: str) -> Resolved:
         """A fraud report is spelled as its transaction is."""

@@ -1,16 +1,21 @@
 """Everything that the console page shows, as plain data."""
 
 import time
+from collections.abc import Iterator
+from itertools import chain, islice, starmap
 from typing import Any
 
 import msgspec
 
-from stream_app.batch.columns import Columns, concat, take
+from stream_app.batch.columns import Columns
 from stream_app.messages import encode_events
+from stream_app.model import Model
+from stream_app.model.drift import MIN_ROWS, Tally
 from stream_app.observe.latency import Latencies
 from stream_app.observe.observer import ALERTS_KEPT, SECONDS_KEPT, Observer
 from stream_app.observe.watch import Health
 from stream_app.scoring.scorer import DECISION, REASONS, SCORE
+from stream_app.scoring.wording import in_words, meaning
 from stream_app.spec import TRANSACTIONS, Spec
 
 RECENT_S = 5
@@ -28,7 +33,9 @@ def snapshot(observer: Observer, health: Health) -> dict[str, Any]:
         if second.start >= now - RECENT_S:
             recent.merge(second.latencies)
     shifts = sorted(
-        tally.shifts() if tally.rows else [], key=lambda s: (s.alarm, s.steady, s.psi), reverse=True
+        tally.shifts() if tally.rows >= MIN_ROWS else [],
+        key=lambda s: (s.alarm, s.steady, s.psi),
+        reverse=True,
     )
     return {
         "app": observer.app,
@@ -47,27 +54,31 @@ def snapshot(observer: Observer, health: Health) -> dict[str, Any]:
         "scores": dict(zip(("edges", "trained", "live"), tally.score_histogram(), strict=True)),
         "drift": [
             {"name": s.name, "psi": float(s.psi), "alarm": bool(s.alarm), "why": s.why}
+            | {"meaning": meaning(model.spec, s.name)}
             for s in shifts[:SHIFTS_SHOWN]
         ],
-        "alerts": _alerts(model.spec, take(concat(observer.alerts), slice(ALERTS_KEPT))),
+        "drift_note": _drift_note(model.spec, tally),
+        "alerts": list(islice(chain.from_iterable(starmap(_alerts, observer.alerts)), ALERTS_KEPT)),
     }
 
 
-def _alerts(spec: Spec, rows: Columns) -> list[dict[str, Any]]:
-    if not rows:
-        return []
-    events = map(msgspec.json.decode, encode_events(spec, TRANSACTIONS, rows))
-    return [
-        {
-            "score": score,
-            "decision": decision,
-            "reasons": reasons and msgspec.Raw(reasons),
-            "fields": {name: _text(value) for name, value in event.items() if value is not None},
-        }
-        for event, score, decision, reasons in zip(
-            events, rows[SCORE].tolist(), rows[DECISION].to_list(), rows[REASONS].to_list(), strict=True
-        )
-    ]
+def _drift_note(spec: Spec, tally: Tally) -> str | None:
+    if tally.rows < MIN_ROWS:
+        return f"Too few rows to judge: {tally.rows} of {MIN_ROWS}."
+    if tally.lacks_history(spec):
+        return "Most keys have no history here, unlike in training. `hitherto backfill` loads it."
+    return None
+
+
+def _alerts(model: Model, rows: Columns) -> Iterator[dict[str, Any]]:
+    events = map(msgspec.json.decode, encode_events(model.spec, TRANSACTIONS, rows))
+    outcomes = zip(rows[SCORE].tolist(), rows[DECISION].to_list(), rows[REASONS].to_list(), strict=True)
+    for event, (score, decision, text) in zip(events, outcomes, strict=True):
+        reasons = msgspec.json.decode(text)
+        for feature in reasons["features"]:
+            feature["words"] = in_words(model, feature["name"], feature["value"])
+        fields = {name: _text(value) for name, value in event.items() if value is not None}
+        yield {"score": score, "decision": decision, "reasons": reasons, "fields": fields}
 
 
 def _text(value: object) -> str:

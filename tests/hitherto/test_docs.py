@@ -13,6 +13,7 @@ import pytest
 
 import hitherto
 from stream_app.model import revise_model
+from stream_app.spec import parse_spec
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
@@ -40,7 +41,7 @@ def test_the_python_examples(notebook):
 def test_the_decisions_examples(notebook):
     folder, names = notebook
     names["payments"].write_csv(folder / "payments.csv")
-    (folder / "decisions.toml").write_text(*blocks("decisions.md", "toml"))
+    (folder / "decisions.toml").write_text(blocks("decisions.md", "toml")[0])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = ["sh", "-ec", *blocks("decisions.md", "sh")]
     ran = subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
@@ -56,6 +57,12 @@ def test_the_decisions_examples(notebook):
     assert "approve" not in bursts["decision"]
     assert json.loads(bursts["reasons"][0]).keys() == json.loads(*blocks("decisions.md", "json")).keys()
     assert (folder / "strict-model" / "report.html").exists()
+
+
+def test_revise_takes_new_descriptions(notebook):
+    folder, _ = notebook
+    spec = parse_spec((folder / "model" / "spec.toml").read_text().replace('"sender"', '"payer"'))
+    assert revise_model(folder / "model", spec, folder / "reworded").spec.descriptions["nameOrig"] == "payer"
 
 
 @pytest.mark.parametrize(

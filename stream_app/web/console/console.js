@@ -68,7 +68,7 @@ function showFigures({ rate, latency, lags, decisions, rejects, shadow }) {
   fill("shadow", shadow ? listed({ added, dropped, kept, failed }) : "no shadow model");
 }
 
-function showCharts({ throughput, scores, drift }) {
+function showCharts({ throughput, scores, drift, drift_note }) {
   const peak = Math.max(10, ...throughput);
   const unit = 10 ** Math.floor(Math.log10(peak));
   const top = Math.ceil(peak / unit) * unit;
@@ -84,20 +84,24 @@ function showCharts({ throughput, scores, drift }) {
   const shares = { trained: scores.trained, live: scores.live };
   barChart("scores", shares, logShare, [0.0001, 0.001, 0.01, 0.1, 1], percent, edges);
 
-  const shifts = drift.map(({ name, psi, alarm, why }) =>
-    row(name, alarm ? html("span", { class: "badge alarm", title: why }, "shifted") : "", psi.toFixed(3)));
+  const shifts = drift.map(({ name, meaning, psi, alarm, why }) =>
+    row(
+      [html("span", { title: name }, meaning), ...(alarm ? [html("p", {}, why)] : [])],
+      alarm ? html("span", { class: "badge alarm" }, "shifted") : "",
+      psi.toFixed(3),
+    ));
   fill("drift", ...shifts);
+  fill("drift-note", drift_note ?? "");
 }
 
 function alertRow({ decision, score, fields, reasons }) {
-  const rules = (reasons?.rules ?? []).map((name) => pair("rule", name));
-  const features = (reasons?.features ?? []).map(({ name, value }) =>
-    pair(name, typeof value === "number" ? brief(value) : (value ?? "missing")));
+  const rules = reasons.rules.map((name) => html("li", {}, pair("rule", name)));
+  const features = reasons.features.map(({ name, words }) => html("li", { title: name }, words));
   return row(
     html("span", { class: `badge ${decision}` }, decision),
     score.toFixed(3),
     Object.entries(fields).map(([name, value]) => pair(name, value)),
-    [...rules, ...features],
+    html("ul", { class: "reasons" }, ...rules, ...features),
   );
 }
 

@@ -62,6 +62,7 @@ def test_the_console_follows_traffic_and_shows_markup_as_text(
 
     newest = text("alerts").split("review")[0]
     assert newest.startswith("decline") and MARKUP in newest and "very_large" in newest
+    assert "amount: 2,000,000; usually " in newest
     assert browser.title == "Hitherto"
     assert not browser.find_elements("css selector", "main script, main img")
 
@@ -140,3 +141,18 @@ def test_a_shadow_that_never_alerts_is_shown_to_drop_them_all(browser, text, sho
         lambda _: text("shadow").startswith(f"0 added, {alerts} dropped, 0 kept")
     )
     assert alerts and "%" not in text("shadow-alerts")
+
+
+def test_drift_is_put_in_words_and_the_page_fits_a_phone(browser, text, shows, observer, scorer):
+    assert text("drift-note") == "Too few rows to judge: 0 of 200."
+    in_cents = shop.payments(2000, 3).with_columns(pl.col("amount") * 100, merchant=pl.lit("m" * 80))
+    observer.scored(scorer.score(shop.rows_of(in_cents)))
+    WebDriverWait(browser, 20).until(lambda _: "of values are above" in text("drift"))
+    assert "transactions for this customer in the last day" in text("drift") and not text("drift-note")
+
+    phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        assert text("alerts") and browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})

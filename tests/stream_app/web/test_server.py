@@ -10,6 +10,7 @@ from stream_app.batch.columns import Text, take
 from stream_app.errors import InputError
 from stream_app.messages import MAX_RECORD_BYTES
 from stream_app.observe.latency import Latencies
+from stream_app.scoring.scorer import Scorer
 from stream_app.web.listener import Listener
 from tests import shop
 from tests.kafka.workers import wait_for
@@ -78,7 +79,7 @@ def test_bad_requests_and_a_missing_broker_get_quick_distinct_errors(start_serve
         (503, "unavailable"),
     ]
     assert time.monotonic() - started < 10
-    assert metrics(url)["hitherto_checkouts_total", "400"] == 2
+    assert metrics(url)["hitherto_checkouts_total", "400"] == 3
 
 
 def test_metrics_count_every_row_of_every_batch(start_server, observer, scorer):
@@ -136,6 +137,30 @@ def test_a_shadow_that_fails_drops_the_alert_and_adds_none(observer, scorer):
     observer.scored(scored | {"decision": Text.of(live), "shadow_decision": Text.of(shadow)})
     assert observer.shadow == {"agreed": 1, "differed": 3, "failed": 2}
     assert observer.shadow_alerts == {"kept": 1, "added": 1, "dropped": 2}
+
+
+def test_a_change_of_shadow_keeps_alerts_and_alarms_and_a_new_model_keeps_alerts(
+    start_server, observer, scorer
+):
+    def page():
+        state = call(f"{url}/console.json").json
+        return state["alerts"], [shift["name"] for shift in state["drift"] if shift["alarm"]]
+
+    url, rows = start_server(), shop.rows_of(shop.payments(2000, 3))
+    observer.scored(scorer.score(rows | {"amount": rows["amount"] * 100}))
+    alerts, alarms = page()
+    assert len(alerts) == 12 and "amount" in alarms
+    observer.serving(Scorer(scorer.model))
+    assert page() == (alerts, alarms)
+    observer.serving(Scorer(scorer.shadow))
+    assert page() == (alerts, [])
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_an_app_without_history_is_told_to_backfill(start_server, observer, scorer, cold):
+    rows = shop.rows_of(shop.payments(4000, 3))
+    observer.scored(scorer.score(rows | {"payments_1d": rows["payments_1d"] * (not cold)}))
+    assert ("backfill" in str(call(f"{start_server()}/console.json").json["drift_note"])) == cold
 
 
 def test_only_the_token_gets_the_words_of_a_problem(start_server, observer, kafka, monkeypatch):
