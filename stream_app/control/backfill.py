@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_app.batch.columns import ASSUMED, AT, GENUINE, STREAM, TIME, Columns, encode, length, take
+from stream_app.batch.columns import AT, Columns, encode, length, take
 from stream_app.control.requests import answered, new_request
 from stream_app.errors import InputError
 from stream_app.kafka.client import patience
@@ -21,6 +21,7 @@ from stream_app.kafka.producer import open_producer
 from stream_app.kafka.reader import Reader
 from stream_app.kafka.topics import MIN_MESSAGE_BYTES, Topic, Topics, ensure_topics
 from stream_app.protocol.group import members
+from stream_app.protocol.journal import backfilled_columns
 from stream_app.protocol.layout import (
     COMMANDS,
     definitions_of,
@@ -94,8 +95,7 @@ async def _progress(cluster: Cluster, topics: Topics, spec: Spec, job: str) -> L
 
 
 def _history(spec: Spec, batches: Iterable[Columns], until: float | None, skip: int) -> Iterator[Columns]:
-    """Only what history is built from: no label, and no field that it does not read."""
-    wanted = {TIME, AT, STREAM, GENUINE, ASSUMED, *spec.history_fields}
+    wanted = backfilled_columns(spec)
     for batch in batches:
         batch = {name: column for name, column in batch.items() if name in wanted}
         if until is not None:

@@ -25,6 +25,7 @@ from stream_app.engine.summary import (
 from stream_app.engine.timelines import Retention
 from stream_app.spec import TEXT_KINDS, Feature, Spec
 from stream_app.spec.expressions import Expression
+from stream_app.spec.sections import ZERO_WHEN_EMPTY
 
 Fields = tuple[str, ...]
 CORRECTION = "_correction of "
@@ -157,7 +158,7 @@ class Plan:
         far_us = float(feature.lag.us + window.us) if window else inf
         reach_us = max(far_us, near_us) if window else near_us
         if feature.default is None:
-            default = 0.0 if feature.agg in ("count", "sum", "distinct", "seen") else nan
+            default = 0.0 if feature.agg in ZERO_WHEN_EMPTY else nan
         else:
             default = DEFAULT_TEXT if self._spec.kinds[name] in TEXT_KINDS else float(feature.default)
 

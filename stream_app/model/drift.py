@@ -14,6 +14,7 @@ from stream_app.batch.jit import kernel
 from stream_app.batch.vocabulary import Vocabulary
 from stream_app.model.frame import thin
 from stream_app.spec import FRAUDS, Spec
+from stream_app.spec.sections import ZERO_WHEN_EMPTY
 
 PROFILE_ROWS = 100_000
 MIN_ROWS = 200  # fewer live rows never raise an alarm
@@ -24,7 +25,6 @@ _OWN_BINS = 20  # the commonest categories have a bin each; other known ones sha
 _KNOWN_VALUES = 2000
 _SMALLEST_SHARE = 1e-4  # an empty bin would make the index infinite
 _GROWING = ("count", "sum", "distinct", "seen", "min", "max", "since_first")
-_ZERO_AT_FIRST = ("count", "sum", "distinct", "seen")
 _MIN_EXPECTED = 30  # values; chance alone could take away fewer
 _REMNANT = 0.1  # the share of them that is left, at most, of an input that has gone missing
 _STRETCHES = 64
@@ -159,7 +159,7 @@ class Tally:
         for name in self.counts.keys() & spec.history.keys():
             trained, feature = self.profile.distributions[name], spec.history[name]
             if trained.values is None:
-                empty = 0.0 if feature.default is None and feature.agg in _ZERO_AT_FIRST else feature.default
+                empty = 0.0 if feature.default is None and feature.agg in ZERO_WHEN_EMPTY else feature.default
                 position = -2 if empty is None else bisect_left(trained.edges, float(empty))
                 then, now = (1 - _shares(np.array(c))[position] for c in (trained.counts, self.counts[name]))
                 now_over_then += [now / then] if then > 0.5 else []

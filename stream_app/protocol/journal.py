@@ -127,3 +127,8 @@ async def tail(
         while True:
             records = (await reader.poll([journal])).get(journal, [])
             yield [(load(data, Entry), offset) for data, offset in assembler.feed(records)]
+
+
+def backfilled_columns(spec: Spec) -> set[str]:
+    """Only what history is built from: no label, and no field that it does not read."""
+    return {TIME, AT, STREAM, GENUINE, ASSUMED, *spec.history_fields}

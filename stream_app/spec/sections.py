@@ -16,6 +16,7 @@ Aggregation = Literal[
 ]
 RowChange = Literal["insert", "update", "delete", "snapshot"]
 TEXT_KINDS = ("id", "category", "text")
+ZERO_WHEN_EMPTY = ("count", "sum", "distinct", "seen")  # the other aggregations are missing
 
 _UNIT_US = {"us": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
 _UNIT_US |= {"d": 24 * _UNIT_US["h"], "w": 168 * _UNIT_US["h"]}

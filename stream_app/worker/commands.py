@@ -6,9 +6,7 @@ import logging
 import numpy as np
 
 from stream_app.batch.columns import (
-    ASSUMED,
     AT,
-    GENUINE,
     STREAM,
     TIME,
     UNTIMED,
@@ -18,7 +16,7 @@ from stream_app.batch.columns import (
     take,
 )
 from stream_app.errors import InputError
-from stream_app.protocol.journal import checked_events
+from stream_app.protocol.journal import backfilled_columns, checked_events
 from stream_app.protocol.layout import (
     ROLES,
     Layout,
@@ -140,7 +138,7 @@ class Commands:
 
 
 def _require_whole(events: Columns, spec: Spec) -> None:
-    if extra := events.keys() - {TIME, AT, STREAM, GENUINE, ASSUMED, *spec.history_fields}:
+    if extra := events.keys() - backfilled_columns(spec):
         raise ValueError(f"it has a column that history does not read, {min(extra)[:80]!r}")
     if length(events) and TIME not in events:
         raise ValueError(f"it lacks the column {TIME}")
